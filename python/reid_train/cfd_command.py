@@ -1,0 +1,186 @@
+"""`reid-train cfd`."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from threading import Event
+
+import torch
+from torch import distributed
+from tqdm import tqdm
+
+from .augment import AUGMENTATIONS
+from .batches import Batches
+from .domains import load_domains
+from .engine import CPU_PARITY_BOUND, find_engine, parity_distance
+from .errors import InputError
+from .export import export
+from .objective import LOSS_NAMES
+from .optimisers import OPTIMISERS
+from .options import add_network_options, backbone_file, given_fields, input_format, listed, number
+from .recipe import RECIPES, Recipe
+from .run_folder import RunFolder
+from .trainer import Trainer
+from .variant import InputFormat, Variant
+
+PARITY_IMAGES = 8
+GPU_WORKERS = 4
+LOG_FILE_INTERVAL_SECONDS = 30
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data", nargs="+", metavar="[NAME=]DATA", help="a data set's folder, or a CSV; each is a domain"
+    )
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="FOLDER", help="a run found there is resumed"
+    )
+    parser.add_argument("--with-test-people", action="store_true", help="also train on each set's test people")
+    parser.add_argument("--cameras-as-domains", action="store_true", help="one domain for each camera")
+    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    parser.add_argument("--workers", type=number(int, 0), help="decoding processes (default: 4 on a GPU, else 0)")
+    parser.add_argument("--save-every", type=number(int, 1), default=200, metavar="STEPS", help="default: 200")
+    parser.add_argument("--engine", metavar="PROGRAM", help="for the parity check (default: $REID_ENGINE, then PATH)")
+    group = parser.add_argument_group(
+        "recipe", "Each option replaces one value of --recipe; docs/training.md lists them."
+    )
+    group.add_argument("--recipe", choices=RECIPES, default="paper", help="default: paper")
+    length = group.add_mutually_exclusive_group()
+    length.add_argument("--epochs", type=number(int, 1))
+    length.add_argument("--steps", type=number(int, 1))
+    group.add_argument("--people", type=listed(number(int, 2)), help="in a step: one number, or one for each domain")
+    group.add_argument("--images-each", type=number(int, 2), help="of each person in a step")
+    group.add_argument("--optimiser", choices=OPTIMISERS)
+    group.add_argument("--rate", type=number(float, 0), help="peak learning rate")
+    group.add_argument("--weight-decay", type=number(float, 0))
+    group.add_argument("--domain-weights", type=listed(number(float, 0), 4), help="of each stage's domain loss")
+    group.add_argument("--augmentation", choices=AUGMENTATIONS)
+    group.add_argument(
+        "--open-cin",
+        type=listed(number(float, 0, 1), 4),
+        help="start each module as the identity, with this share through CIN",
+    )
+    group.add_argument(
+        "--frozen-stages", type=int, choices=range(4), help="early stages, and the stem, that do not learn"
+    )
+    add_network_options(parser)
+
+
+def _recipe(arguments: argparse.Namespace) -> Recipe:
+    recipe = replace(RECIPES[arguments.recipe], **given_fields(arguments, Recipe))
+    return replace(recipe, steps=None) if arguments.epochs else recipe
+
+
+def _device(choice: str) -> torch.device:
+    if choice == "cpu" or (choice == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index = int(os.environ.get("LOCAL_RANK", 0))
+    if index >= torch.cuda.device_count():
+        raise InputError(f"GPU {index} is needed, but PyTorch finds {torch.cuda.device_count()} GPUs")
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
+
+
+@contextmanager
+def _process_group(device: torch.device) -> Iterator[tuple[int, int]]:
+    """This process's rank and the number of processes: (0, 1) outside torchrun."""
+    if not distributed.is_torchelastic_launched():
+        yield 0, 1
+        return
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield distributed.get_rank(), distributed.get_world_size()
+    finally:
+        distributed.destroy_process_group()
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[Event]:
+    """Lets Ctrl-C and SIGTERM wait for the end of a step, where the state is whole and can be saved."""
+    asked = Event()
+    earlier = {kind: signal.signal(kind, lambda *_: asked.set()) for kind in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield asked
+    finally:
+        for kind, handler in earlier.items():
+            signal.signal(kind, handler)
+
+
+def _train(trainer: Trainer, folder: RunFolder, save_every: int) -> None:
+    leader = trainer.batches.rank == 0
+    interval = 0.5 if sys.stderr.isatty() else LOG_FILE_INTERVAL_SECONDS
+    done = len(folder.losses)
+    progress = tqdm(
+        total=trainer.steps,
+        initial=done,
+        unit="step",
+        disable=not leader,
+        mininterval=interval,
+        maxinterval=interval,
+        miniters=1,
+    )
+    with progress, _deferred_interrupt() as interrupted:
+        for losses in trainer.train(done):
+            folder.losses.append(losses)
+            done += 1
+            progress.set_postfix(dict(zip(LOSS_NAMES, losses, strict=True)), refresh=False)
+            progress.update()
+            stopping = interrupted.is_set()
+            if leader and (stopping or done % save_every == 0 or done == trainer.steps):
+                folder.save_checkpoint()
+            if stopping:
+                raise KeyboardInterrupt(f"stopped after step {done}; the same command resumes")
+
+
+def _check_parity(engine: str | None, model: Path, batches: Batches) -> int:
+    if engine is None:
+        print("parity was not checked: reid-engine is not on PATH; give --engine or set REID_ENGINE", file=sys.stderr)
+        return 0
+    images = [path for path, _ in batches.choose(0)]
+    distance = parity_distance(engine, model, images[:: max(len(images) // PARITY_IMAGES, 1)])
+    agrees = distance <= CPU_PARITY_BOUND
+    verdict = "agrees with" if agrees else "DIFFERS from"
+    print(f"the engine {verdict} PyTorch: distance {distance:.1e}, bound {CPU_PARITY_BOUND:.0e}", file=sys.stderr)
+    return 0 if agrees else 1
+
+
+def run(arguments: argparse.Namespace) -> int:
+    engine = find_engine(arguments.engine)
+    domains = load_domains(arguments.data, arguments.with_test_people, arguments.cameras_as_domains)
+    variant = Variant(**given_fields(arguments, Variant), domains=len(domains))
+    form = input_format(arguments, InputFormat())
+    device = _device(arguments.device)
+    workers = arguments.workers
+    if workers is None:
+        workers = GPU_WORKERS if device.type == "cuda" else 0
+    with _process_group(device) as (rank, processes):
+        batches = Batches(domains, _recipe(arguments), form, rank, processes)
+        trainer = Trainer(variant, batches, device, workers)
+        folder = RunFolder(arguments.output, trainer)
+        if rank == 0:
+            for domain in domains:
+                print(f"{domain.name}: {len(domain.people)} people, {domain.image_count} images", file=sys.stderr)
+            print(f"training {variant.arch} for {trainer.steps} steps on {device}", file=sys.stderr)
+        if folder.checkpoint.exists():
+            folder.resume()
+        elif folder.model.exists():
+            raise InputError(f"{folder.model} exists and would be overwritten; choose another --output")
+        elif rank == 0:  # the other processes get these weights when training starts
+            trainer.initialise(backbone_file(arguments, variant))
+        if processes > 1:
+            distributed.barrier()  # or a slow process could take the checkpoint below for an earlier run's
+        if rank == 0 and not folder.losses:
+            folder.save_checkpoint()  # finds an unwritable folder now, not hours later
+        _train(trainer, folder, arguments.save_every)
+    if rank != 0:
+        return 0
+    trainer.settle_statistics()
+    folder.save_weights()
+    export(trainer.network, folder.model, form, [domain.name for domain in domains])
+    print(f"wrote {folder.model}", file=sys.stderr)
+    return _check_parity(engine, folder.model, batches)

@@ -1,0 +1,118 @@
+"""Reads state dicts strictly, and works out which network they belong to."""
+
+import pickle
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+
+from .errors import InputError
+from .network import CfdNetwork
+from .variant import Variant
+
+NETWORK_PREFIXES = ("backbone.", "cfd.", "pool.", "neck.")
+WRAPPER_KEYS = ("state_dict", "model")
+
+
+def _damaged(path: Path, error: Exception) -> InputError:
+    reason = str(error).partition("\n")[0] or type(error).__name__
+    return InputError(f"{path}: damaged, or not a checkpoint: {reason}")
+
+
+def read_pickle(path: Path) -> Any:
+    """What `torch.save` wrote, if that was only tensors and plain values. Code in it is refused, not run."""
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise InputError(
+            f"{path}: not a plain state dict; pickled objects are refused, as they can run code"
+        ) from error
+    except (RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
+        raise _damaged(path, error) from error
+
+
+def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """Tensors and metadata of a `.safetensors` or `.pth` file."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    if path.suffix.lower() == ".safetensors":
+        try:
+            with safe_open(path, "pt") as file:
+                content, metadata = {name: file.get_tensor(name) for name in list(file.keys())}, file.metadata() or {}
+        except (SafetensorError, OSError) as error:
+            raise _damaged(path, error) from error
+    else:
+        content = read_pickle(path)
+        metadata = (
+            content["metadata"] if isinstance(content, dict) and {"settings", "metadata"} <= content.keys() else {}
+        )
+    for key in WRAPPER_KEYS:
+        if isinstance(content, dict) and isinstance(inner := content.get(key), dict):
+            content = inner
+    if not isinstance(content, dict) or not all(isinstance(value, Tensor) for value in content.values()):
+        raise InputError(f"{path}: expected a state dict, at the top or under 'state_dict' or 'model'")
+    return {str(name).removeprefix("module."): value for name, value in content.items()}, metadata
+
+
+def load_exactly(module: nn.Module, tensors: dict[str, Tensor], source: Path) -> None:
+    """Loads every tensor that the module has, and accepts no other."""
+    wanted, given = (
+        {name: value for name, value in state.items() if not name.endswith("num_batches_tracked")}
+        for state in (module.state_dict(), tensors)
+    )
+    for name, slot in wanted.items():
+        if name not in given:
+            raise InputError(f"{source}: tensor {name} is missing")
+        if given[name].shape != slot.shape:
+            raise InputError(
+                f"{source}: tensor {name} has shape {list(given[name].shape)}, expected {list(slot.shape)}"
+            )
+        if not given[name].float().isfinite().all():
+            raise InputError(f"{source}: tensor {name} is not finite")
+        if name.endswith("running_var") and (given[name] < 0).any():
+            raise InputError(f"{source}: tensor {name} holds a negative variance")
+    if unused := sorted(given.keys() - wanted.keys()):
+        others = f" (nor are {len(unused) - 1} more)" if len(unused) > 1 else ""
+        raise InputError(f"{source}: tensor {unused[0]} is not used by this network{others}")
+    module.load_state_dict(given, strict=False)
+
+
+def infer_variant(tensors: dict[str, Tensor], source: Path) -> Variant:
+    def found(pattern: str) -> list[re.Match[str]]:
+        return [match for name in tensors if (match := re.match(pattern, name))]
+
+    def norm_in(place: str) -> str:
+        if found(rf"cfd\.\d\.{place}\.(centre|gate_|domains)"):
+            return place
+        if found(rf"cfd\.\d\.{place}\.running_"):
+            return "bn"
+        return "in" if found(rf"cfd\.\d\.{place}\.") else "none"
+
+    stem = tensors.get("backbone.conv1.weight")
+    if stem is None or stem.ndim != 4:
+        raise InputError(f"{source}: tensor backbone.conv1.weight is missing, or is not a convolution's weight")
+    return Variant(
+        arch="cfd-r50" if found(r"backbone\.layer\d\.\d+\.conv3\.") else "cfd-r18",
+        width=len(stem),
+        domains=len({match[1] for match in found(r"cfd\.\d\.csbn\.domains\.(\d+)\.")}) or 1,
+        stages=tuple(sorted({int(match[1]) + 1 for match in found(r"cfd\.([0-3])\.")})),
+        splits=2 if found(r"cfd\.\d\.split2\.") else 1,
+        csbn=norm_in("csbn"),
+        cin=norm_in("cin"),
+        mask="sc" if found(r"cfd\.\d\.split\d\.spatial\.") else "c",
+    )
+
+
+def load_network(path: Path, **overrides: Any) -> tuple[CfdNetwork, dict[str, str]]:
+    """The checkpoint's network and metadata. `overrides` state fields of its Variant instead of inferring them."""
+    tensors, metadata = read_checkpoint(path)
+    if "graph" in metadata:
+        raise InputError(f"{path}: this is an exported model already, not a training checkpoint")
+    # Anything under another prefix is a classifier head.
+    tensors = {name: value for name, value in tensors.items() if name.startswith(NETWORK_PREFIXES)}
+    network = CfdNetwork(Variant(**vars(infer_variant(tensors, path)) | overrides))
+    load_exactly(network, tensors, path)
+    return network.eval(), metadata

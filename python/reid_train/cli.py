@@ -1,0 +1,30 @@
+"""The `reid-train` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from . import cfd_command, export_command
+from .errors import InputError
+
+COMMANDS = {
+    "cfd": (cfd_command, "train a CFD network on one or more domains, and export it"),
+    "export": (export_command, "write the engine's model file from a checkpoint, or from untrained weights"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0 when done, 1 when the parity check failed, 2 on bad input, 130 when interrupted."""
+    parser = argparse.ArgumentParser(prog="reid-train", description="Trains and exports models for reid-engine.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, (module, summary) in COMMANDS.items():
+        module.add_options(commands.add_parser(name, help=summary, description=summary))
+    arguments = parser.parse_args(argv)
+    try:
+        return COMMANDS[arguments.command][0].run(arguments)
+    except (InputError, OSError) as error:
+        print(f"reid-train: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt as interrupt:
+        print(f"reid-train: {str(interrupt) or 'interrupted'}", file=sys.stderr)
+        return 130

@@ -1,0 +1,63 @@
+"""Turns the data sets named on the command line into training domains with one numbering of people."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .csv_list import read_csv
+from .errors import InputError
+from .layouts import Sample, read_folder
+
+DUKE_IMAGE_NAME = re.compile(r"\d{4}_c\d_f\d{7}\.jpg")
+
+
+@dataclass(frozen=True)
+class Domain:
+    name: str
+    people: dict[int, list[Sample]]  # by the identity classifier's label
+
+    @property
+    def image_count(self) -> int:
+        return sum(map(len, self.people.values()))
+
+
+def read_source(source: str, with_test: bool) -> tuple[str, list[Sample]]:
+    """Reads `PATH` or `NAME=PATH`."""
+    name, separator, location = source.partition("=")
+    if not separator or Path(source).exists():
+        path = Path(source)
+        name = path.stem if path.is_file() else path.resolve().name
+    else:
+        path = Path(location)
+    withdrawn = InputError(f"{path}: DukeMTMC was withdrawn by its authors and is not supported")
+    if "dukemtmc" in f"{name}/{path}".lower():
+        raise withdrawn
+    if not path.exists():
+        raise InputError(f"{path}: no such folder or CSV file")
+    samples = read_csv(path) if path.is_file() else read_folder(path, with_test)
+    if any(DUKE_IMAGE_NAME.fullmatch(sample.path.name) for sample in samples):
+        raise withdrawn
+    if len({sample.person for sample in samples}) < 2:
+        raise InputError(f"{path}: found fewer than two people; docs/training.md lists the layouts")
+    return name, samples
+
+
+def load_domains(sources: Sequence[str], with_test: bool = False, by_camera: bool = False) -> list[Domain]:
+    """One domain for each source, or for each of its cameras. A person keeps one label across cameras."""
+    labels: dict[tuple[str, str], int] = {}
+    domains: dict[str, Domain] = {}
+    names = set()
+    for source in sources:
+        name, samples = read_source(source, with_test)
+        if name in names:
+            raise InputError(f"two data sets are called {name!r}; name them as NAME=PATH")
+        names.add(name)
+        for sample in samples:
+            if by_camera and not sample.camera:
+                raise InputError(f"{sample.path}: has no camera label, which --cameras-as-domains needs")
+            domain_name = f"{name}/{sample.camera}" if by_camera else name
+            domain = domains.setdefault(domain_name, Domain(domain_name, {}))
+            label = labels.setdefault((name, sample.person), len(labels))
+            domain.people.setdefault(label, []).append(sample)
+    return list(domains.values())

@@ -1,0 +1,139 @@
+"""Writes a network as the engine's model file (docs/model-format.md)."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from .backbone import ResidualBlock
+from .cfd import Calibrated, CfdModule, Cin, Csbn, InstanceNorm, SpatialGate, Split, scale_and_shift
+from .errors import InputError
+from .files import write_whole
+from .network import CfdNetwork
+from .variant import InputFormat
+
+FORMAT = "reid-engine-model"
+FORMAT_VERSION = "1"
+PRECISIONS = {"fp16": torch.float16, "fp32": torch.float32}
+ROW_FIELDS = {"weight": "weight", "bias": "bias", "mean": "running_mean", "variance": "running_var"}
+
+Json = dict[str, Any]
+
+
+class GraphWriter:
+    """Collects nodes and the tensors that they name."""
+
+    def __init__(self, weight_type: torch.dtype) -> None:
+        self.weight_type = weight_type
+        self.nodes: list[Json] = []
+        self.tensors: dict[str, Tensor] = {}
+
+    def tensor(self, name: str, value: Tensor, stored_as: torch.dtype = torch.float32) -> str:
+        stored = value.to("cpu", stored_as).clone(memory_format=torch.contiguous_format)
+        if not stored.isfinite().all():
+            advice = "; it needs --precision fp32" if value.isfinite().all() else ""
+            raise InputError(f"tensor {name} is not finite as the model file would store it{advice}")
+        self.tensors[name] = stored
+        return name
+
+    def pair(self, name: str, weight: Tensor, bias: Tensor) -> Json:
+        stored_as = self.weight_type if weight.ndim > 1 else torch.float32
+        return {"weight": self.tensor(f"{name}.weight", weight, stored_as), "bias": self.tensor(f"{name}.bias", bias)}
+
+    def folded_pair(self, name: str, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> Json:
+        scale, shift = scale_and_shift(norm)
+        return self.pair(name, conv.weight * scale.view(-1, 1, 1, 1), shift)
+
+    def node(self, name: str, op: str, source: str, **fields: Any) -> str:
+        present = {key: value for key, value in fields.items() if value is not None}
+        self.nodes.append({"name": name, "op": op, "input": source} | present)
+        return name
+
+    def conv(self, name: str, source: str, conv: nn.Conv2d, norm: nn.BatchNorm2d, **fields: Any) -> str:
+        pair = self.folded_pair(name, conv, norm)
+        return self.node(name, "conv", source, **pair, stride=conv.stride[0], padding=conv.padding[0], **fields)
+
+    def block(self, name: str, source: str, block: ResidualBlock) -> str:
+        *inner, last = block.branch()
+        x = shortcut = source
+        for number, (conv, norm) in enumerate(inner, start=1):
+            x = self.conv(f"{name}.conv{number}", x, conv, norm, activation="relu")
+        if block.downsample is not None:
+            projection, projection_norm = block.downsample
+            assert isinstance(projection, nn.Conv2d) and isinstance(projection_norm, nn.BatchNorm2d)
+            shortcut = self.conv(f"{name}.downsample", source, projection, projection_norm)
+        return self.conv(f"{name}.conv{block.depth}", x, *last, residual=shortcut, activation="relu")
+
+    def norm(self, name: str, norm: nn.Module) -> Json | None:
+        if isinstance(norm, Csbn):
+            statistics = {"kind": "domain"} | {
+                field: self.tensor(f"{name}.{field}", torch.stack([getattr(row, attribute) for row in norm.rows()]))
+                for field, attribute in ROW_FIELDS.items()
+            }
+        elif isinstance(norm, Cin | InstanceNorm):
+            statistics = {"kind": "instance"} | self.pair(name, norm.weight, norm.bias)
+        elif isinstance(norm, nn.BatchNorm2d):
+            statistics = {"kind": "folded"} | self.pair(name, *scale_and_shift(norm))
+        else:
+            return None
+        if not isinstance(norm, Calibrated):
+            return {"statistics": statistics}
+        return {
+            "centre": self.tensor(f"{name}.centre", norm.centre),
+            "gate": self.pair(f"{name}.gate", norm.gate_weight, norm.gate_bias),
+            "statistics": statistics,
+        }
+
+    def split(self, name: str, split: Split) -> Json:
+        fields = {
+            "fc1": self.pair(f"{name}.fc1", split.fc1.weight, split.fc1.bias),
+            "fc2": self.pair(f"{name}.fc2", split.fc2.weight, split.fc2.bias),
+        }
+        if isinstance(split.spatial, SpatialGate):
+            fields["spatial"] = self.folded_pair(f"{name}.spatial", split.spatial.conv, split.spatial.bn)
+        return fields
+
+    def cfd(self, name: str, source: str, module: CfdModule) -> str:
+        csbn = self.norm(f"{name}.csbn", module.csbn)
+        splits = [self.split(f"{name}.split{number}", split) for number, split in enumerate(module.splits(), start=1)]
+        return self.node(name, "cfd", source, csbn=csbn, splits=splits, cin=self.norm(f"{name}.cin", module.cin))
+
+    def network(self, network: CfdNetwork) -> None:
+        x = self.conv("conv1", "image", network.backbone.conv1, network.backbone.bn1, activation="relu")
+        x = self.node("maxpool", "max_pool", x, kernel=3, stride=2, padding=1)
+        modules = network.cfd_modules()
+        for index, stage in enumerate(network.backbone.stages()):
+            for number, block in enumerate(stage):
+                assert isinstance(block, ResidualBlock)
+                x = self.block(f"layer{index + 1}.{number}", x, block)
+            if index in modules:
+                x = self.cfd(f"cfd.{index}", x, modules[index])
+        x = self.node("pool", "gem", x, p=self.tensor("pool.p", network.pool.p))
+        self.node("embedding", "embedding", x, neck=self.pair("neck", *scale_and_shift(network.neck)))
+
+
+@torch.no_grad()
+def export(
+    network: CfdNetwork, path: Path, form: InputFormat, domain_names: Sequence[str], precision: str = "fp16"
+) -> None:
+    variant = network.variant
+    if not variant.has_domain_rows:
+        domain_names = []
+    elif len(set(domain_names)) != len(domain_names) or len(domain_names) != variant.domains or not all(domain_names):
+        raise InputError(f"{variant.domains} domains need as many different names, not {list(domain_names)}")
+    writer = GraphWriter(PRECISIONS[precision])
+    writer.network(network)
+    metadata = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "architecture": variant.arch if variant.stages else variant.arch.replace("cfd", "plain"),
+        "input": json.dumps(asdict(form)),
+        "domains": json.dumps([{"name": name, "trained": True} for name in domain_names]),
+        "graph": json.dumps(writer.nodes, separators=(",", ":")),
+    }
+    write_whole(path, safetensors.torch.save(writer.tensors, metadata))

@@ -1,0 +1,175 @@
+"""The oracle for the engine: an exported model file, run by the literal PyTorch layers."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .cfd import CfdModule, Cin, Csbn, DomainCounts, InstanceNorm, Split, per_channel
+from .checkpoint import read_checkpoint
+from .errors import InputError
+from .export import FORMAT, FORMAT_VERSION, ROW_FIELDS, Json
+from .images import normalise, read_pixels, unit_range
+from .network import Gem
+from .variant import InputFormat
+
+PIXELS_AT_ONCE = 32 * 128 * 64
+
+
+class Affine(nn.Module):
+    """A batch norm after folding."""
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim == 2:
+            return self.weight * x + self.bias
+        return per_channel(self.weight) * x + per_channel(self.bias)
+
+
+class FoldedSpatialGate(nn.Module):
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        self.conv = conv
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.sigmoid(self.conv(torch.cat([x.amax(1, keepdim=True), x.mean(1, keepdim=True)], dim=1)))
+
+
+class LayerBuilder:
+    """Makes the layer for a node, holding the file's tensors in fp32."""
+
+    def __init__(self, tensors: dict[str, Tensor], trained: list[bool]) -> None:
+        self.tensors = {name: value.float() for name, value in tensors.items()}
+        self.trained = trained
+
+    def pair(self, fields: Json) -> tuple[nn.Parameter, nn.Parameter]:
+        return nn.Parameter(self.tensors[fields["weight"]]), nn.Parameter(self.tensors[fields["bias"]])
+
+    def conv(self, fields: Json, stride: int, padding: int) -> nn.Conv2d:
+        outputs, inputs, height, width = self.tensors[fields["weight"]].shape
+        conv = nn.Conv2d(inputs, outputs, (height, width), stride, padding, device="meta")
+        conv.weight, conv.bias = self.pair(fields)
+        return conv
+
+    def norm(self, fields: Json | None) -> nn.Module:
+        if fields is None:
+            return nn.Identity()
+        statistics = fields["statistics"]
+        channels = self.tensors[statistics["weight"]].shape[-1]
+        norm: Csbn | Cin | InstanceNorm
+        match statistics["kind"], bool(fields.get("centre")), bool(fields.get("gate")):
+            case "folded", False, False:
+                return Affine(*self.pair(statistics))
+            case "instance", centred, gated if centred == gated:
+                norm = Cin(channels) if gated else InstanceNorm(channels)
+                norm.weight, norm.bias = self.pair(statistics)
+            case "domain", True, True:
+                norm = Csbn(channels, len(self.trained))
+                norm.trained = self.trained
+                for index, row in enumerate(norm.rows()):
+                    for field, attribute in ROW_FIELDS.items():
+                        getattr(row, attribute).data = self.tensors[statistics[field]][index].clone()
+            case _:
+                raise InputError(f"the norm that holds {statistics['weight']} is none of the paper's variants")
+        if not isinstance(norm, InstanceNorm):
+            norm.centre = nn.Parameter(self.tensors[fields["centre"]])
+            norm.gate_weight, norm.gate_bias = self.pair(fields["gate"])
+        return norm
+
+    def split(self, fields: Json) -> Split:
+        split = Split(len(self.tensors[fields["fc2"]["bias"]]), spatial=False)
+        split.fc1.weight, split.fc1.bias = self.pair(fields["fc1"])
+        split.fc2.weight, split.fc2.bias = self.pair(fields["fc2"])
+        if fields.get("spatial"):
+            split.spatial = FoldedSpatialGate(self.conv(fields["spatial"], stride=1, padding=3))
+        return split
+
+    def layer(self, node: Json) -> nn.Module:
+        match node["op"]:
+            case "conv":
+                return self.conv(node, node["stride"], node["padding"])
+            case "max_pool":
+                return nn.MaxPool2d(node["kernel"], node["stride"], node["padding"])
+            case "cfd":
+                splits = [self.split(fields) for fields in node["splits"]]
+                return CfdModule(self.norm(node.get("csbn")), splits, self.norm(node.get("cin")))
+            case "gem":
+                pool = Gem()
+                pool.p = nn.Parameter(self.tensors[node["p"]])
+                return pool
+            case "embedding":
+                return Affine(*self.pair(node["neck"])) if node.get("neck") else nn.Identity()
+        raise InputError(f"node {node['name']} has the unknown op {node['op']!r}")
+
+
+class ExportedNetwork(nn.Module):
+    def __init__(self, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
+        super().__init__()
+        domains = json.loads(metadata["domains"])
+        self.domain_names: list[str] = [domain["name"] for domain in domains]
+        self.form = InputFormat(**json.loads(metadata["input"]))
+        self.nodes: list[Json] = json.loads(metadata["graph"])
+        builder = LayerBuilder(tensors, [domain["trained"] for domain in domains])
+        self.layers = nn.ModuleList(builder.layer(node) for node in self.nodes)
+        # Rounds the input and every feature map as an fp16 back end stores them. Pooled features stay fp32.
+        self.round_to_fp16 = False
+
+    def stored(self, x: Tensor) -> Tensor:
+        return x.half().float() if self.round_to_fp16 and x.ndim == 4 else x
+
+    def forward(self, images: Tensor, counts: DomainCounts = None) -> Tensor:
+        """Unit embeddings of normalised NCHW images."""
+        values = {"image": self.stored(images)}
+        last_reader = {node.get(field): node["name"] for node in self.nodes for field in ("input", "residual")}
+        for node, layer in zip(self.nodes, self.layers, strict=True):
+            source = values[node["input"]]
+            x = layer(source, counts)[0] if node["op"] == "cfd" else layer(source)
+            if node.get("residual"):
+                x = x + values[node["residual"]]
+            if node.get("activation") == "relu":
+                x = torch.relu(x)
+            values = {name: value for name, value in values.items() if last_reader.get(name) != node["name"]}
+            values[node["name"]] = self.stored(x)
+        return functional.normalize(x)
+
+    def counts_for(self, domain: str | None, images: int) -> DomainCounts:
+        """The `counts` that send a whole batch through one domain's row."""
+        if domain is None:
+            return None
+        if domain not in self.domain_names:
+            raise InputError(f"the model has no domain {domain!r}, only {self.domain_names}")
+        return [images if name == domain else 0 for name in self.domain_names]
+
+
+def load_exported(path: str | Path) -> ExportedNetwork:
+    """The network of a model file, in eval mode, with the weights exactly as the file stores them."""
+    tensors, metadata = read_checkpoint(Path(path))
+    if (metadata.get("format"), metadata.get("format_version")) != (FORMAT, FORMAT_VERSION):
+        raise InputError(f"{path}: not a {FORMAT} file of version {FORMAT_VERSION}")
+    return ExportedNetwork(tensors, metadata).eval().requires_grad_(False)
+
+
+def embed_files(
+    model_path: str | Path,
+    image_paths: Sequence[str | Path],
+    domain: str | None = None,
+    round_to_fp16: bool = False,
+) -> NDArray[np.float32]:
+    """One unit embedding for each image, by the mean path unless a domain is named."""
+    network = load_exported(model_path)
+    network.round_to_fp16 = round_to_fp16
+    form = network.form
+    batch = max(PIXELS_AT_ONCE // (form.height * form.width), 1)
+    embeddings = []
+    for start in range(0, len(image_paths), batch):
+        pixels = torch.stack([read_pixels(Path(path), form) for path in image_paths[start : start + batch]])
+        embeddings.append(network(normalise(unit_range(pixels), form), network.counts_for(domain, len(pixels))))
+    return torch.cat(embeddings).numpy()

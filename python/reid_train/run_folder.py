@@ -1,0 +1,97 @@
+"""The files of a training run: its checkpoint, its log and its curves."""
+
+import io
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from .checkpoint import read_pickle
+from .errors import InputError
+from .files import write_whole
+from .objective import LOSS_NAMES
+from .trainer import Trainer
+
+CURVE_POINTS = 200
+
+
+class RunFolder:
+    def __init__(self, folder: Path, trainer: Trainer) -> None:
+        self.folder, self.trainer = folder, trainer
+        self.checkpoint = folder / "checkpoint.pth"
+        self.model = folder / "model.safetensors"
+        self.losses: list[list[float]] = []
+        self.earlier_cpu_seconds = 0.0
+        batches = trainer.batches
+        # Everything that decides the result. A run resumes only under the same settings.
+        self.settings: dict[str, Any] = {
+            **asdict(trainer.network.variant),
+            **asdict(trainer.recipe),
+            "input": asdict(batches.form),
+            "data": [[domain.name, len(domain.people), domain.image_count] for domain in batches.domains],
+            "processes": batches.processes,
+        }
+
+    def resume(self) -> None:
+        state = read_pickle(self.checkpoint)
+        if not isinstance(state, dict) or "settings" not in state:
+            raise InputError(f"{self.checkpoint}: not a checkpoint of `reid-train cfd`; choose another --output")
+        for name, value in self.settings.items():
+            if (earlier := state["settings"].get(name)) != value:
+                raise InputError(
+                    f"{self.folder} holds a run with {name} {earlier}, not {value}; choose another --output"
+                )
+        self.trainer.load_state_dict(state)
+        self.losses, self.earlier_cpu_seconds = state["losses"], state["cpu_seconds"]
+
+    def _metadata(self) -> dict[str, str]:
+        names = [domain.name for domain in self.trainer.batches.domains]
+        return {"input": json.dumps(self.settings["input"]), "domain_names": json.dumps(names)}
+
+    def save_checkpoint(self) -> None:
+        state = self.trainer.state_dict() | {"settings": self.settings, "metadata": self._metadata()}
+        content = io.BytesIO()
+        torch.save(state | {"losses": self.losses, "cpu_seconds": self._cpu_seconds()}, content)
+        write_whole(self.checkpoint, content.getvalue())
+        self._write_reports()
+
+    def save_weights(self) -> None:
+        """The finished network, unfolded and in fp32, as `reid-train export` reads it."""
+        tensors = {name: value.cpu().contiguous() for name, value in self.trainer.network.state_dict().items()}
+        write_whole(self.folder / "weights.safetensors", safetensors.torch.save(tensors, self._metadata()))
+        self._write_reports()
+
+    def _cpu_seconds(self) -> float:
+        return self.earlier_cpu_seconds + time.process_time()
+
+    def _write_reports(self) -> None:
+        summary = {"steps_done": len(self.losses), "cpu_seconds": round(self._cpu_seconds()), "settings": self.settings}
+        write_whole(self.folder / "run.json", json.dumps(summary, indent=2).encode())
+        rows = [
+            ",".join([str(step), *(f"{loss:.5f}" for loss in losses)]) for step, losses in enumerate(self.losses, 1)
+        ]
+        write_whole(self.folder / "losses.csv", "\n".join([",".join(["step", *LOSS_NAMES]), *rows, ""]).encode())
+        if self.losses:
+            write_whole(self.folder / "curves.png", draw_curves(self.losses))
+
+
+def draw_curves(losses: Sequence[Sequence[float]]) -> bytes:
+    """A PNG with a panel for each loss: every step, and a running mean."""
+    from matplotlib.figure import Figure  # slow to import, and `export` has no use for it
+
+    steps = np.arange(1, len(losses) + 1)
+    window = max(len(losses) // CURVE_POINTS, 1) * 5 if len(losses) >= 20 else 1
+    figure = Figure(figsize=(12, 3.5), layout="constrained")
+    for axes, name, values in zip(figure.subplots(1, len(LOSS_NAMES)), LOSS_NAMES, np.transpose(losses), strict=True):
+        axes.plot(steps, values, color="lightsteelblue", linewidth=0.5)
+        axes.plot(steps[window - 1 :], np.convolve(values, np.ones(window) / window, "valid"), color="navy")
+        axes.set(title=f"{name} loss", xlabel="step")
+    content = io.BytesIO()
+    figure.savefig(content, format="png")
+    return content.getvalue()
