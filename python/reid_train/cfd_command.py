@@ -57,6 +57,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--images-each", type=number(int, 2), help="of each person in a step")
     group.add_argument("--optimiser", choices=OPTIMISERS)
     group.add_argument("--rate", type=number(float, 0), help="peak learning rate")
+    group.add_argument("--warm-up-steps", type=number(int, 1))
     group.add_argument("--weight-decay", type=number(float, 0))
     group.add_argument("--domain-weights", type=listed(number(float, 0), 4), help="of each stage's domain loss")
     group.add_argument("--augmentation", choices=AUGMENTATIONS)

@@ -27,9 +27,7 @@ def read_pickle(path: Path) -> Any:
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
-        raise InputError(
-            f"{path}: not a plain state dict; pickled objects are refused, as they can run code"
-        ) from error
+        raise InputError(f"{path}: damaged, or holds pickled objects, which can run code and are refused") from error
     except (RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
         raise _damaged(path, error) from error
 

@@ -24,7 +24,7 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
 def read_csv(path: Path) -> list[Sample]:
     """Paths are relative to the CSV's folder."""
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text; save it as 'CSV UTF-8'") from error
     header, separator, names = _find_header(path, lines)

@@ -35,7 +35,9 @@ def run(arguments: argparse.Namespace) -> int:
     stated = given_fields(arguments, Variant)
     names = arguments.domain_names
     if arguments.checkpoint is None:
-        variant = Variant(**({"domains": len(names)} if names else {}) | stated)
+        if names:
+            stated.setdefault("domains", len(names))
+        variant = Variant(**stated)
         form = input_format(arguments, InputFormat())
         network = untrained_network(variant, form, backbone_file(arguments, variant), arguments.seed)
     else:

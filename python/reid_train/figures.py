@@ -119,7 +119,7 @@ def draw_market_layout(folder: str | Path, people: int, images_each: int, seed: 
 
 def draw_examples(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for person, views in enumerate(draw_people(people=4, images_each=3, seed=3), start=1):
+    for person, views in enumerate(draw_people(people=4, images_each=3, seed=30), start=1):
         for view, image in enumerate(views, start=1):
             image.save(folder / f"person{person}_view{view}.png", optimize=True)
 

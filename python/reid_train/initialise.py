@@ -44,7 +44,7 @@ def load_backbone(network: CfdNetwork, path: Path) -> None:
         assert norm.running_mean is not None and norm.running_var is not None
         factor = CONV_DEVIATION / conv.weight.std()
         deviation = torch.sqrt(norm.running_var + norm.eps) * factor
-        conv.weight *= factor
+        conv.weight.mul_(factor)
         norm.running_mean *= factor
         norm.running_var *= factor**2
         norm.weight *= torch.sqrt(norm.running_var + norm.eps) / deviation

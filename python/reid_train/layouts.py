@@ -62,8 +62,9 @@ def _msmt17(root: Path, with_test: bool) -> list[Sample]:
 
 
 def _cuhk03_detected(root: Path, with_test: bool) -> list[Sample]:
+    """Crops named IIII_NN.jpg. This copy has no test people, and its numbers start again in `val`."""
     samples = []
-    for part in ("train", "val") if with_test else ("train",):
+    for part in ("train", "val"):
         for path in images_in(root / part):
             found = _match(path, r"(\d+)_(\d\d)\.", "0001_05.jpg")
             samples.append(Sample(path, f"{part}/{found[1]}", "1" if int(found[2]) < 5 else "2"))

@@ -14,7 +14,7 @@ class Recipe:
     optimiser: str = "adam"
     rate: float = 3.5e-4
     weight_decay: float = 5e-4
-    warm_up: float = 0.1  # share of the steps
+    warm_up_steps: int = 2000
     domain_weights: tuple[float, ...] = (0.1, 0.1, 0.5, 0.5)
     classifier: str = "linear"
     augmentation: str = "paper"
@@ -30,10 +30,10 @@ RECIPES = {
     "short": Recipe(
         steps=3000,
         people=(8,),
-        optimiser="muon",
+        optimiser="adamw",
         rate=7e-4,
         weight_decay=0.05,
-        warm_up=0.03,
+        warm_up_steps=60,
         classifier="cosine",
         augmentation="cameras",
         open_cin=(0.8, 0.8, 0.3, 0.0),

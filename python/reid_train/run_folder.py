@@ -16,6 +16,7 @@ from .checkpoint import read_pickle
 from .errors import InputError
 from .files import write_whole
 from .objective import LOSS_NAMES
+from .optimisers import rate_factor
 from .trainer import Trainer
 
 CURVE_POINTS = 200
@@ -33,6 +34,7 @@ class RunFolder:
         self.settings: dict[str, Any] = {
             **asdict(trainer.network.variant),
             **asdict(trainer.recipe),
+            "steps": trainer.steps,
             "input": asdict(batches.form),
             "data": [[domain.name, len(domain.people), domain.image_count] for domain in batches.domains],
             "processes": batches.processes,
@@ -42,8 +44,13 @@ class RunFolder:
         state = read_pickle(self.checkpoint)
         if not isinstance(state, dict) or "settings" not in state:
             raise InputError(f"{self.checkpoint}: not a checkpoint of `reid-train cfd`; choose another --output")
+        # The length may change as long as the steps already taken would have had the same rates.
+        done, warm_up = len(state["losses"]), self.trainer.recipe.warm_up_steps
+        lengths = (state["settings"]["steps"], self.trainer.steps)
+        rates = {tuple(rate_factor(step, length, warm_up) for step in range(done)) for length in lengths}
+        may_differ = {"epochs", "steps"} if len(rates) == 1 else {"epochs"}
         for name, value in self.settings.items():
-            if (earlier := state["settings"].get(name)) != value:
+            if name not in may_differ and (earlier := state["settings"].get(name)) != value:
                 raise InputError(
                     f"{self.folder} holds a run with {name} {earlier}, not {value}; choose another --output"
                 )

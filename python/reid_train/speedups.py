@@ -84,7 +84,7 @@ class FoldedCfdModule(CfdModule):
 
 def speed_up_for_cpu(network: CfdNetwork) -> None:
     """Switches layers to the classes above where they apply, and stores each weight as it will be read."""
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(memory_format=torch.channels_last)
     for conv, _ in network.backbone.convs_and_norms():
         if conv.kernel_size == (3, 3) and conv.stride == (1, 1) and conv.in_channels >= WINOGRAD_MIN_CHANNELS:
             conv.__class__ = WinogradConv

@@ -17,7 +17,7 @@ from .images import normalise, read_pixels, unit_range
 from .initialise import fit_neck, load_backbone, measure_statistics, start_as_identity, start_backbone_at_random
 from .network import CfdNetwork
 from .objective import Objective
-from .optimisers import make_optimisers, rate_factor
+from .optimisers import make_optimiser, rate_factor
 from .speedups import speed_up_for_cpu
 from .variant import Variant
 
@@ -46,7 +46,7 @@ class Trainer:
             layer.requires_grad_(False)
         # A shift after the neck would move every embedding one way, which cosine distance cannot undo.
         self.network.neck.bias.requires_grad_(False)
-        self.optimisers = make_optimisers(self.objective, recipe)
+        self.optimiser = make_optimiser(self.objective, recipe)
         self.scaler = torch.amp.GradScaler(enabled=device.type == "cuda")
 
     def initialise(self, backbone: Path | None) -> None:
@@ -112,11 +112,10 @@ class Trainer:
             if not losses.isfinite().all():
                 raise InputError(f"the loss is not finite at step {step + 1}; start again with a lower --rate")
             self.scaler.scale(losses.sum()).backward()
-            for optimiser in self.optimisers:
-                for group in optimiser.param_groups:
-                    group["lr"] = group["peak_lr"] * rate_factor(step, self.steps, self.recipe.warm_up)
-                self.scaler.step(optimiser)
-                optimiser.zero_grad()
+            for group in self.optimiser.param_groups:
+                group["lr"] = group["peak_lr"] * rate_factor(step, self.steps, self.recipe.warm_up_steps)
+            self.scaler.step(self.optimiser)
+            self.optimiser.zero_grad()
             self.scaler.update()
             yield losses.tolist()
 
@@ -130,12 +129,11 @@ class Trainer:
         return {
             "model": self.network.state_dict(),
             "objective": self.objective.state_dict(),  # shares its storage with "model", which `export` reads
-            "optimisers": [optimiser.state_dict() for optimiser in self.optimisers],
+            "optimiser": self.optimiser.state_dict(),
             "scaler": self.scaler.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.objective.load_state_dict(state["objective"])
-        for optimiser, saved in zip(self.optimisers, state["optimisers"], strict=True):
-            optimiser.load_state_dict(saved)
+        self.optimiser.load_state_dict(state["optimiser"])
         self.scaler.load_state_dict(state["scaler"])
