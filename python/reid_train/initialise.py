@@ -47,7 +47,7 @@ def load_backbone(network: CfdNetwork, path: Path) -> None:
         conv.weight.mul_(factor)
         norm.running_mean *= factor
         norm.running_var *= factor**2
-        norm.weight *= torch.sqrt(norm.running_var + norm.eps) / deviation
+        norm.weight.mul_(torch.sqrt(norm.running_var + norm.eps) / deviation)
 
 
 def _pass_through(norm: nn.Module, x: Tensor, gain: float) -> None:
