@@ -1,0 +1,51 @@
+// Feature maps are NHWC fp16 and move in chunks: eight neighbouring channels, 16 bytes, worked on in fp32.
+#pragma once
+#include <cuda_fp16.h>
+
+#include <cstdint>
+
+constexpr int CHUNK = 8;
+constexpr int WARP = 32;
+
+struct Chunk {
+    float lanes[CHUNK];
+
+    __device__ __forceinline__ float& operator[](int i) { return lanes[i]; }
+    __device__ __forceinline__ float operator[](int i) const { return lanes[i]; }
+};
+
+__device__ __forceinline__ float2 widen_pair(uint32_t bits) { return __half22float2(reinterpret_cast<half2&>(bits)); }
+
+__device__ __forceinline__ uint32_t narrow_pair(float low, float high) {
+    half2 pair = __floats2half2_rn(low, high);
+    return reinterpret_cast<uint32_t&>(pair);
+}
+
+__device__ __forceinline__ uint4 load_bits(const half* source) { return __ldg(reinterpret_cast<const uint4*>(source)); }
+
+__device__ __forceinline__ Chunk widen(uint4 bits) {
+    const float2 a = widen_pair(bits.x), b = widen_pair(bits.y), c = widen_pair(bits.z), d = widen_pair(bits.w);
+    return {{a.x, a.y, b.x, b.y, c.x, c.y, d.x, d.y}};
+}
+
+__device__ __forceinline__ Chunk load_chunk(const half* source) { return widen(load_bits(source)); }
+
+__device__ __forceinline__ Chunk load_chunk(const float* source) {
+    const float4 low = reinterpret_cast<const float4*>(source)[0], high = reinterpret_cast<const float4*>(source)[1];
+    return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+}
+
+__device__ __forceinline__ void store_chunk(half* target, const Chunk& x) {
+    *reinterpret_cast<uint4*>(target) = make_uint4(narrow_pair(x[0], x[1]), narrow_pair(x[2], x[3]),
+                                                   narrow_pair(x[4], x[5]), narrow_pair(x[6], x[7]));
+}
+
+__device__ __forceinline__ void store_chunk(float* target, const Chunk& x) {
+    reinterpret_cast<float4*>(target)[0] = make_float4(x[0], x[1], x[2], x[3]);
+    reinterpret_cast<float4*>(target)[1] = make_float4(x[4], x[5], x[6], x[7]);
+}
+
+// Unlike fmaxf this keeps a NaN in `x`, so an overflow reaches the embedding and is reported.
+__device__ __forceinline__ float at_least(float x, float floor) { return x < floor ? floor : x; }
+
+__device__ __forceinline__ float sigmoid(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }

@@ -1,0 +1,83 @@
+// Crops, resizes and normalises 8-bit pixels into the network's fp16 input, bit for bit as Pillow resizes them.
+//
+// One upload holds a job for each image, the filter taps and the pixels. A thread takes one output pixel and redoes the
+// horizontal pass for each row that it needs, so there is no intermediate image.
+#include "chunk.cuh"
+
+constexpr int WEIGHT_BITS = 22;
+
+// For each output sample, `stride` integers: the first input sample, the number of taps, and their weights.
+struct Taps {
+    uint32_t offset;
+    uint32_t stride;
+};
+
+// Offsets are in bytes from the start of the upload.
+struct ResizeJob {
+    uint32_t pixels;
+    uint32_t pitch;
+    uint32_t left, top;
+    Taps across, down;
+    int is_bgr;
+    int domain_row;
+};
+
+struct ResizeArgs {
+    const uint8_t* upload;
+    half* output;
+    int* domain_rows;
+    float scale[3], shift[3];
+    int height, width;
+    // The output has `padded_width` pixels a row and 4 or 8 `channels`; the padding is zeros.
+    int padded_width, channels;
+    // The graph runs a whole bucket of images; those past the last job repeat it.
+    int64_t jobs;
+};
+
+__device__ __forceinline__ const int* taps_of(const ResizeArgs& args, Taps taps, int sample) {
+    return reinterpret_cast<const int*>(args.upload + taps.offset) + sample * taps.stride;
+}
+
+struct WeightedSum {
+    int sums[3] = {1 << (WEIGHT_BITS - 1), 1 << (WEIGHT_BITS - 1), 1 << (WEIGHT_BITS - 1)};
+
+    __device__ __forceinline__ void add(int weight, int3 pixel) {
+        sums[0] += weight * pixel.x, sums[1] += weight * pixel.y, sums[2] += weight * pixel.z;
+    }
+    __device__ __forceinline__ int level(int i) const { return min(max(sums[i] >> WEIGHT_BITS, 0), 255); }
+    __device__ __forceinline__ int3 rounded() const { return make_int3(level(0), level(1), level(2)); }
+};
+
+__device__ __forceinline__ int3 resample(const ResizeArgs& args, const ResizeJob& job, int x, int y) {
+    const int *across = taps_of(args, job.across, x), *down = taps_of(args, job.down, y);
+    const uint8_t* row = args.upload + job.pixels + (job.top + down[0]) * job.pitch + (job.left + across[0]) * 3;
+    WeightedSum vertical;
+    for (int j = 0; j < down[1]; ++j, row += job.pitch) {
+        WeightedSum horizontal;
+        for (int i = 0; i < across[1]; ++i)
+            horizontal.add(across[2 + i], make_int3(row[3 * i], row[3 * i + 1], row[3 * i + 2]));
+        vertical.add(down[2 + j], horizontal.rounded());
+    }
+    const int3 pixel = vertical.rounded();
+    return job.is_bgr ? make_int3(pixel.z, pixel.y, pixel.x) : pixel;
+}
+
+extern "C" __global__ void resize(ResizeArgs args) {
+    const int index = blockIdx.x * blockDim.x + threadIdx.x, pixels = args.height * args.padded_width;
+    if (index >= pixels) return;
+    const ResizeJob job = reinterpret_cast<const ResizeJob*>(args.upload)[min(int(blockIdx.y), int(args.jobs) - 1)];
+    if (index == 0) args.domain_rows[blockIdx.y] = job.domain_row;
+
+    uint2 bits = make_uint2(0, 0);
+    if (index % args.padded_width < args.width) {
+        const int3 rgb = resample(args, job, index % args.padded_width, index / args.padded_width);
+        bits.x = narrow_pair(fmaf(rgb.x, args.scale[0], args.shift[0]), fmaf(rgb.y, args.scale[1], args.shift[1]));
+        bits.y = narrow_pair(fmaf(rgb.z, args.scale[2], args.shift[2]), 0.0f);
+    }
+    half* target = args.output + (blockIdx.y * pixels + index) * args.channels;
+    if (args.channels == CHUNK) {
+        *reinterpret_cast<uint4*>(target) = make_uint4(bits.x, bits.y, 0, 0);
+    } else {
+        *reinterpret_cast<uint2*>(target) = bits;
+    }
+}

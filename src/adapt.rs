@@ -1,0 +1,65 @@
+//! Gives a new camera its own CSBN statistics, from unlabelled crops and with no training.
+
+use crate::engine::{EngineOptions, Executor};
+use crate::error::{Error, Result};
+use crate::model::graph::{Norm, Statistics};
+use crate::model::{ChannelStatistics, Model};
+use crate::pixels::Crop;
+use crate::plan::{Operator, Plan, table};
+
+/// The fewest crops that [`adapt`] takes. A few hundred give steadier statistics.
+pub const MIN_ADAPT_CROPS: usize = 16;
+
+/// Returns a copy of `model` with the camera that took `crops` as one more domain, called `name`.
+///
+/// Each CSBN is measured in turn, with the camera's earlier rows in use. The new row stays out of the mean path, so
+/// other cameras' embeddings and the model's fingerprint do not change.
+pub fn adapt(model: &Model, options: &EngineOptions, name: &str, crops: &[Crop]) -> Result<Model> {
+    let plan = Plan::new(model.nodes());
+    let norms: Vec<_> = (0..plan.steps.len()).filter_map(|step| Some((step, domain_norm(&plan, step)?))).collect();
+    let refuse = |cause: String| Err(Error::InvalidInput(cause));
+    if norms.is_empty() {
+        return refuse("the model has no per-domain statistics to adapt".into());
+    }
+    if name.is_empty() || model.check_domain(name).is_ok() {
+        return refuse(format!("the name {name:?} is empty, or is a domain of the model already"));
+    }
+    if crops.len() < MIN_ADAPT_CROPS {
+        return refuse(format!("adapting needs at least {MIN_ADAPT_CROPS} crops, and there are {}", crops.len()));
+    }
+
+    let crops: Vec<_> = crops.iter().map(|crop| crop.in_domain(name)).collect();
+    let mut measured = Vec::new();
+    for (step, norm) in norms {
+        let so_far = model.with_domain(name, &measured)?;
+        let tables = Executor::new(&so_far, &Plan::new(so_far.nodes()).through(step), options)?.run(&crops)?;
+        if !tables.iter().all(|value| value.is_finite()) {
+            return refuse(format!("the network overflowed on these crops before {:?}", plan.steps[step].node));
+        }
+        measured.push(pool_moments(&tables, &norm.centre));
+    }
+    model.with_domain(name, &measured)
+}
+
+fn domain_norm(plan: &Plan, step: usize) -> Option<&Norm> {
+    match &plan.steps[step].operator {
+        Operator::Csbn(norm @ Norm { statistics: Statistics::Domain(_), .. }) => Some(norm),
+        _ => None,
+    }
+}
+
+/// The statistics of F + centre * m(F) over all pixels of all images, from each image's moments of F.
+fn pool_moments(tables: &[f32], centre: &[f32]) -> ChannelStatistics {
+    let channels = centre.len();
+    let of_channel = |c: usize| {
+        let row =
+            |row: usize| tables.chunks(table::MOMENT_ROWS * channels).map(move |t| f64::from(t[row * channels + c]));
+        let images = row(0).len() as f64;
+        let means = || row(table::INPUT_MEAN).map(|mean| mean * (1.0 + f64::from(centre[c])));
+        let mean = means().sum::<f64>() / images;
+        let between: f64 = means().map(|of_image| (of_image - mean).powi(2)).sum();
+        (mean as f32, ((row(table::INPUT_VARIANCE).sum::<f64>() + between) / images) as f32)
+    };
+    let (mean, variance) = (0..channels).map(of_channel).unzip();
+    ChannelStatistics { mean, variance }
+}

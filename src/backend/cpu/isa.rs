@@ -1,0 +1,95 @@
+//! The instruction set, chosen at run time, and arithmetic written so that the compiler vectorises it.
+
+/// An instruction set that this processor has. Only [`Isa::detect`] makes one that is not portable.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Isa(Kind);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Kind {
+    Portable,
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+}
+
+impl Isa {
+    pub const PORTABLE: Self = Self(Kind::Portable);
+
+    pub fn detect() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+            return Self(Kind::Avx2);
+        }
+        Self::PORTABLE
+    }
+
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            Kind::Portable => "portable",
+            #[cfg(target_arch = "x86_64")]
+            Kind::Avx2 => "AVX2",
+        }
+    }
+
+    pub(super) fn kind(self) -> Kind {
+        self.0
+    }
+
+    /// Compiles `work` for this instruction set. It, and what it calls, must be `#[inline(always)]`.
+    #[inline(always)]
+    pub(super) fn vectorise<T>(self, work: impl FnOnce() -> T) -> T {
+        match self.0 {
+            Kind::Portable => work(),
+            #[cfg(target_arch = "x86_64")]
+            Kind::Avx2 => {
+                #[target_feature(enable = "avx2,fma")]
+                fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
+                    work()
+                }
+                // SAFETY: `detect` saw both features.
+                unsafe { with_avx2(work) }
+            }
+        }
+    }
+}
+
+/// Unlike `f32::max` this keeps a NaN in `x`, so an overflow reaches the embedding and is reported.
+#[inline(always)]
+pub(super) fn at_least(x: f32, floor: f32) -> f32 {
+    if x < floor { floor } else { x }
+}
+
+/// 2^x for x in -126..=127, within 3e-7.
+#[inline(always)]
+fn exp2(x: f32) -> f32 {
+    // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
+    const ROUNDER: f32 = 12_582_912.0;
+    const TAYLOR: [f32; 6] =
+        [1.540_353e-4, 1.333_355_8e-3, 9.618_129e-3, 5.550_411e-2, 0.240_226_5, std::f32::consts::LN_2];
+    let shifted = x + ROUNDER;
+    let fraction = x - (shifted - ROUNDER);
+    let power = TAYLOR[1..].iter().fold(TAYLOR[0], |sum, term| sum * fraction + term) * fraction + 1.0;
+    power * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
+}
+
+/// log2 of a positive, normal number.
+#[inline(always)]
+fn log2(x: f32) -> f32 {
+    // x = 2^exponent * m with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)).
+    let exponent = (x.to_bits() as i32).wrapping_sub(std::f32::consts::FRAC_1_SQRT_2.to_bits() as i32) >> 23;
+    let mantissa = f32::from_bits(x.to_bits().wrapping_sub((exponent << 23) as u32));
+    let z = (mantissa - 1.0) / (mantissa + 1.0);
+    let atanh = z * [1.0 / 5.0, 1.0 / 3.0, 1.0].iter().fold(1.0 / 7.0, |sum, term| sum * (z * z) + term);
+    exponent as f32 + 2.0 * std::f32::consts::LOG2_E * atanh
+}
+
+/// x^p for positive x. Past fp32's range it is infinite.
+#[inline(always)]
+pub(super) fn power(x: f32, exponent: f32) -> f32 {
+    exp2((exponent * log2(x)).clamp(-126.0, 128.0))
+}
+
+#[inline(always)]
+pub(super) fn sigmoid(x: f32) -> f32 {
+    // The clamp keeps results clear of subnormals, which are slow.
+    1.0 / (1.0 + exp2((-std::f32::consts::LOG2_E * x).clamp(-60.0, 60.0)))
+}

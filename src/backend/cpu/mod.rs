@@ -1,0 +1,131 @@
+//! The CPU back end, in fp32 with channels last.
+//!
+//! Operators work on one image, which keeps its maps in cache, and split into tasks. Images of a batch are tasks too,
+//! so a lone image and a full batch both keep every thread busy. No sum's order depends on the number of threads.
+
+mod buffer;
+mod cfd;
+mod conv;
+mod gemm;
+mod head;
+mod isa;
+mod max_pool;
+mod operator;
+mod rewrite;
+mod spatial_mask;
+
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use self::buffer::{AlignedBuffer, LINE};
+pub(crate) use self::isa::Isa;
+pub(super) use self::operator::CpuOperator;
+use super::{Backend, Job, SLOTS};
+use crate::error::{Error, Result};
+use crate::model::InputSpec;
+use crate::plan::{Arena, Plan, Value};
+
+pub(crate) struct CpuBackend {
+    pool: ThreadPool,
+    network: Network,
+    /// Arenas that no image is using. There are never more than images have been under way at once.
+    idle_memory: Mutex<Vec<AlignedBuffer>>,
+    results: [Vec<f32>; SLOTS],
+}
+
+struct Network {
+    plan: Plan,
+    input: InputSpec,
+    arena: Arena,
+    operators: Vec<CpuOperator>,
+}
+
+impl CpuBackend {
+    pub fn new(plan: Plan, input: &InputSpec, threads: usize, isa: Isa) -> Result<Self> {
+        let pool =
+            ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("reid-cpu-{index}")).build();
+        let pool = pool.map_err(|cause| Error::Device(format!("cannot start {threads} threads: {cause}")))?;
+        let operators = pool.install(|| plan.steps.par_iter().map(|step| CpuOperator::new(step, isa)).collect());
+        let arena = Arena::new(&plan, |value| value.shape.len().next_multiple_of(LINE));
+        let network = Network { plan, input: input.clone(), arena, operators };
+        Ok(Self { pool, network, idle_memory: Mutex::default(), results: Default::default() })
+    }
+
+    fn with_memory<T>(&self, work: impl FnOnce(&mut [f32]) -> T) -> T {
+        let idle = || self.idle_memory.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let reused = idle().pop();
+        let mut memory = reused.unwrap_or_else(|| AlignedBuffer::zeroed(self.network.arena.size()));
+        let result = work(&mut memory);
+        idle().push(memory);
+        result
+    }
+}
+
+impl Backend for CpuBackend {
+    fn submit(&mut self, slot: usize, jobs: &[Job]) -> Result<()> {
+        let width = self.network.plan.output().shape.len();
+        let mut results = std::mem::take(&mut self.results[slot]);
+        results.resize(jobs.len() * width, 0.0);
+        // One lane for each thread draws images from a queue, which bounds the arenas in use.
+        let queue = Mutex::new(jobs.iter().zip(results.chunks_mut(width)));
+        let next = || queue.lock().ok()?.next();
+        self.pool.install(|| {
+            (0..jobs.len().min(rayon::current_num_threads())).into_par_iter().for_each(|_| {
+                while let Some((job, result)) = next() {
+                    self.with_memory(|memory| self.network.run(job, memory, result));
+                }
+            });
+        });
+        self.results[slot] = results;
+        Ok(())
+    }
+
+    fn collect(&mut self, slot: usize, output: &mut [f32]) -> Result<()> {
+        output.copy_from_slice(&self.results[slot]);
+        Ok(())
+    }
+
+    fn time_step(&mut self, step: usize, batch: usize) -> Result<Duration> {
+        Ok(self.pool.install(|| {
+            self.with_memory(|memory| {
+                let start = Instant::now();
+                (0..batch).for_each(|_| self.network.run_step(step, memory, 0));
+                start.elapsed()
+            })
+        }))
+    }
+}
+
+impl Network {
+    fn place(&self, value: Value) -> std::ops::Range<usize> {
+        self.arena.offset(value)..self.arena.offset(value) + value.shape.len()
+    }
+
+    fn run(&self, job: &Job, memory: &mut [f32], result: &mut [f32]) {
+        let levels = self.input.resized(&job.crop);
+        let (scale, shift) = self.input.scale_and_shift();
+        let image = memory[self.place(self.plan.image)].as_chunks_mut::<3>().0;
+        for (pixel, levels) in image.iter_mut().zip(levels.as_chunks::<3>().0) {
+            *pixel = std::array::from_fn(|i| f32::from(levels[i]) * scale[i] + shift[i]);
+        }
+        for step in 0..self.operators.len() {
+            self.run_step(step, memory, job.domain_row);
+        }
+        result.copy_from_slice(&memory[self.place(self.plan.output())]);
+    }
+
+    fn run_step(&self, index: usize, memory: &mut [f32], domain_row: usize) {
+        let step = &self.plan.steps[index];
+        let written = self.place(step.output);
+        let (before, rest) = memory.split_at_mut(written.start);
+        let (output, after) = rest.split_at_mut(written.len());
+        let read = |&value: &Value| match self.place(value) {
+            place if place.start < written.start => &before[place],
+            place => &after[place.start - written.end..place.end - written.end],
+        };
+        self.operators[index].run(&step.inputs.iter().map(read).collect::<Vec<_>>(), output, domain_row);
+    }
+}

@@ -1,0 +1,24 @@
+//! The parallel loop of operators that write a map one pixel at a time.
+
+use rayon::prelude::*;
+
+use super::isa::Isa;
+
+/// Values in one task of a pass that rewrites a map.
+const TASK_VALUES: usize = 16_384;
+
+/// Calls `write(offset, pixel)` for every pixel of `output`, in parallel and vectorised.
+#[inline(always)]
+pub(super) fn for_each_pixel(isa: Isa, output: &mut [f32], channels: usize, write: impl Fn(usize, &mut [f32]) + Sync) {
+    let task_len = TASK_VALUES.next_multiple_of(channels);
+    output.par_chunks_mut(task_len).enumerate().for_each(|(task, pixels)| {
+        isa.vectorise(
+            #[inline(always)]
+            || {
+                for (index, pixel) in pixels.chunks_exact_mut(channels).enumerate() {
+                    write(task * task_len + index * channels, pixel);
+                }
+            },
+        );
+    });
+}

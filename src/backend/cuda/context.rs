@@ -1,0 +1,115 @@
+//! An open GPU: its kernels, its compute stream, and the memory that lives as long as it does.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use cudarc::driver::{CudaFunction, CudaModule, CudaSlice, CudaStream, DevicePtr, result};
+use cudarc::nvrtc::Ptx;
+use half::f16;
+use half::vec::HalfFloatVecExt;
+
+use super::driver::{self, DriverResult, Gpu};
+use crate::error::Result;
+
+static FATBIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernels.fatbin"));
+
+/// A device pointer, as kernels' argument structs hold it. Null is 0.
+pub(crate) type Address = u64;
+
+/// One kernel call. Every kernel takes a single struct, whose Rust twin is `#[repr(C)]` with the same fields.
+pub(crate) struct Launch {
+    pub kernel: &'static str,
+    grid: [usize; 3],
+    threads: usize,
+    shared_bytes: usize,
+    arguments: Vec<u64>,
+}
+
+impl Launch {
+    pub fn new(kernel: &'static str, grid: [usize; 3], threads: usize, arguments: impl Pod) -> Self {
+        let arguments = bytemuck::pod_collect_to_vec(bytemuck::bytes_of(&arguments));
+        Self { kernel, grid, threads, shared_bytes: 0, arguments }
+    }
+
+    pub fn with_shared_bytes(self, shared_bytes: usize) -> Self {
+        Self { shared_bytes, ..self }
+    }
+}
+
+/// Where one launch reads and writes.
+pub(crate) struct Bindings<'a> {
+    pub batch: usize,
+    pub inputs: &'a [Address],
+    pub output: Address,
+    /// One `i32` for each image.
+    pub domain_rows: Address,
+}
+
+/// A step whose constants are on the device.
+pub(crate) type Kernel = Box<dyn Fn(&Bindings) -> Launch + Send>;
+
+pub(crate) struct Context {
+    pub gpu: Gpu,
+    pub stream: Arc<CudaStream>,
+    module: Arc<CudaModule>,
+    allocations: Vec<CudaSlice<u8>>,
+}
+
+impl Context {
+    pub fn open(ordinal: usize) -> Result<Self> {
+        let (gpu, context) = driver::open(ordinal)?;
+        let task = format!("loading kernels built for {}", driver::BUILT_ARCHITECTURES);
+        let module = context.load_module(Ptx::from_binary(FATBIN.to_vec())).during(&task)?;
+        let stream = context.new_stream().during("making a stream")?;
+        Ok(Self { gpu, stream, module, allocations: Vec::new() })
+    }
+
+    /// Memory whose contents are undefined.
+    pub fn reserve(&mut self, bytes: usize) -> Result<Address> {
+        // SAFETY: any bits are valid bytes.
+        let memory =
+            unsafe { self.stream.alloc(bytes) }.during(&format!("allocating {} MB", bytes.div_ceil(1_000_000)))?;
+        Ok(self.keep(memory))
+    }
+
+    pub fn upload<T: Pod>(&mut self, values: &[T]) -> Result<Address> {
+        let memory = self.stream.clone_htod(bytemuck::cast_slice::<T, u8>(values)).during("uploading weights")?;
+        Ok(self.keep(memory))
+    }
+
+    pub fn upload_as_fp16(&mut self, values: &[f32]) -> Result<Address> {
+        self.upload(&Vec::<f16>::from_f32_slice(values))
+    }
+
+    fn keep(&mut self, memory: CudaSlice<u8>) -> Address {
+        let (address, _) = memory.device_ptr(&self.stream);
+        self.allocations.push(memory);
+        address
+    }
+
+    /// The first look-up may load the kernel, so it belongs outside graph capture.
+    pub fn function(&self, kernel: &str) -> Result<CudaFunction> {
+        self.stream
+            .context()
+            .bind_to_thread()
+            .and_then(|()| self.module.load_function(kernel))
+            .during("finding a kernel")
+    }
+
+    /// # Safety
+    /// `function` must be the launch's kernel, and the launch's addresses must be valid for all that it reads and writes.
+    pub unsafe fn enqueue(&self, function: &CudaFunction, launch: &Launch) -> Result<()> {
+        self.stream.context().bind_to_thread().during("launching a kernel")?;
+        let grid = launch.grid.map(|blocks| blocks as u32).into();
+        let (block, shared_bytes) = ((launch.threads as u32, 1, 1), launch.shared_bytes as u32);
+        let mut parameters = [launch.arguments.as_ptr().cast_mut().cast()];
+        let (function, stream) = (function.cu_function(), self.stream.cu_stream());
+        // SAFETY: the caller's promise. The driver only reads the arguments, before it returns.
+        unsafe { result::launch_kernel(function, grid, block, shared_bytes, stream, &mut parameters) }
+            .during(launch.kernel)
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        self.stream.synchronize().during("running kernels")
+    }
+}

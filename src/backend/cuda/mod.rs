@@ -1,0 +1,134 @@
+//! The CUDA back end: fp16 maps with channels last, on the kernels in `kernels/`.
+//!
+//! A batch is one upload from pinned memory on its own stream, one resize, one graph replay and one download. Two slots
+//! let the next batch upload while this one runs. Everything is allocated and captured in `new`.
+
+mod cfd;
+pub(super) mod context;
+pub(super) mod conv;
+mod driver;
+pub(super) mod kernel;
+mod network;
+pub(super) mod resize;
+mod slice;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cudarc::driver::{CudaEvent, CudaFunction, CudaStream, PinnedHostSlice, result};
+
+use self::context::{Address, Context};
+use self::conv::Cells;
+use self::driver::DriverResult;
+pub use self::driver::Gpu;
+pub(crate) use self::driver::{BUILT_ARCHITECTURES, BUILT_TOOLKIT, driver_version, gpus};
+use self::network::Network;
+use self::resize::Resizer;
+use super::{Backend, Job, SLOTS};
+use crate::error::{Error, Result};
+use crate::model::InputSpec;
+use crate::plan::{Operator, Plan};
+
+pub(crate) struct CudaBackend {
+    network: Network,
+    slots: Vec<Slot>,
+    resizer: Resizer,
+    resize: CudaFunction,
+    upload_stream: Arc<CudaStream>,
+    output_len: usize,
+    context: Context,
+}
+
+struct Slot {
+    staging: PinnedHostSlice<u8>,
+    upload: Address,
+    results: PinnedHostSlice<f32>,
+    uploaded: CudaEvent,
+    finished: CudaEvent,
+}
+
+impl Slot {
+    fn new(context: &mut Context, upload_bytes: usize, results_len: usize) -> Result<Self> {
+        const TASK: &str = "allocating pinned memory";
+        let cuda = context.stream.context().clone();
+        // SAFETY: any bits are valid bytes and floats. No flags, since write-combined memory is very slow to read.
+        let (staging, results) =
+            unsafe { (cuda.alloc_pinned_with_flags(upload_bytes, 0), cuda.alloc_pinned_with_flags(results_len, 0)) };
+        Ok(Self {
+            staging: staging.during(TASK)?,
+            upload: context.reserve(upload_bytes)?,
+            results: results.during(TASK)?,
+            uploaded: cuda.new_event(None).during(TASK)?,
+            finished: cuda.new_event(None).during(TASK)?,
+        })
+    }
+}
+
+impl CudaBackend {
+    pub fn new(plan: Plan, input: &InputSpec, ordinal: usize, max_batch: usize) -> Result<Self> {
+        let mut context = Context::open(ordinal)?;
+        let Operator::Conv(stem) = &plan.steps[0].operator else {
+            return Err(Error::InvalidInput("the first step must be a convolution".into()));
+        };
+        let resizer = Resizer { input: input.clone(), cells: Cells::new(plan.image.shape, stem.filters[0].window) };
+        let output_len = plan.output().shape.len();
+        let network = Network::new(&mut context, plan, resizer.image_len(), max_batch)?;
+        let slots = (0..SLOTS).map(|_| Slot::new(&mut context, resizer.capacity(max_batch), max_batch * output_len));
+        let slots = slots.collect::<Result<_>>()?;
+        let upload_stream = context.stream.context().new_stream().during("making a stream")?;
+        // Allocations are ordered on the compute stream, and the other is about to use them.
+        context.synchronize()?;
+        Ok(Self { network, slots, resizer, resize: context.function("resize")?, upload_stream, output_len, context })
+    }
+
+    pub fn gpu(&self) -> &Gpu {
+        &self.context.gpu
+    }
+}
+
+impl Backend for CudaBackend {
+    fn submit(&mut self, slot: usize, jobs: &[Job]) -> Result<()> {
+        const TASK: &str = "submitting a batch";
+        let Self { network, context, upload_stream, .. } = self;
+        let slot = &mut self.slots[slot];
+        // A call that failed may have left this slot's last batch under way.
+        slot.uploaded.synchronize().and_then(|()| slot.finished.synchronize()).during(TASK)?;
+
+        let staging = slot.staging.as_mut_slice().during(TASK)?;
+        let used = self.resizer.stage(jobs, staging)?;
+        // SAFETY: the device buffer is as long as `staging`, which is not touched again before `uploaded`.
+        unsafe { result::memcpy_htod_async(slot.upload, &staging[..used], upload_stream.cu_stream()) }.during(TASK)?;
+        slot.uploaded.record(upload_stream).and_then(|()| context.stream.wait(&slot.uploaded)).during(TASK)?;
+
+        let bucket = network.bucket(jobs.len());
+        let resize = self.resizer.launch(slot.upload, jobs.len(), bucket, network.image(), network.domain_rows);
+        // SAFETY: `stage` wrote offsets that lie inside the upload, and the arena holds a bucket of images.
+        unsafe { context.enqueue(&self.resize, &resize) }?;
+        network.replay(bucket)?;
+
+        let results = &mut slot.results.as_mut_slice().during(TASK)?[..jobs.len() * self.output_len];
+        // SAFETY: the output holds that many floats, and `results` is not touched again before `finished`.
+        unsafe { result::memcpy_dtoh_async(results, network.output(), context.stream.cu_stream()) }.during(TASK)?;
+        slot.finished.record(&context.stream).during(TASK)
+    }
+
+    fn collect(&mut self, slot: usize, output: &mut [f32]) -> Result<()> {
+        let slot = &self.slots[slot];
+        let results =
+            slot.finished.synchronize().and_then(|()| slot.results.as_slice()).during("running the network")?;
+        output.copy_from_slice(&results[..output.len()]);
+        Ok(())
+    }
+
+    fn time_step(&mut self, step: usize, batch: usize) -> Result<Duration> {
+        self.network.time_step(&self.context, step, batch)
+    }
+}
+
+impl Drop for CudaBackend {
+    fn drop(&mut self) {
+        // Memory must outlive the work that uses it. Waiting also binds the context, which this thread may never have used.
+        let _ = self.upload_stream.synchronize();
+        let _ = self.context.synchronize();
+    }
+}

@@ -1,0 +1,33 @@
+//! The two back ends, and the small trait through which the engine drives them.
+
+pub(crate) mod cpu;
+pub(crate) mod cuda;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use crate::error::Result;
+use crate::pixels::Crop;
+
+/// How many batches can be under way, so that one uploads while another runs.
+pub(crate) const SLOTS: usize = 2;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Job<'a> {
+    pub crop: Crop<'a>,
+    /// 0 is the mean path.
+    pub domain_row: usize,
+}
+
+/// Runs one plan on batches of 1 to `max_batch` jobs.
+pub(crate) trait Backend: Send {
+    /// Starts a batch. The jobs' pixels are not needed after it returns.
+    fn submit(&mut self, slot: usize, jobs: &[Job]) -> Result<()>;
+
+    /// Waits for the slot's batch, and fills `output` with the plan's result for each of its jobs.
+    fn collect(&mut self, slot: usize, output: &mut [f32]) -> Result<()>;
+
+    /// Runs one step for `batch` images, on whatever the arena holds.
+    fn time_step(&mut self, step: usize, batch: usize) -> Result<Duration>;
+}

@@ -1,0 +1,190 @@
+//! One table of ragged cases, for every back end.
+
+use fastrand::Rng;
+use half::f16;
+
+use crate::container::Tensor;
+use crate::model::graph::{Affine, Excitation, Filter, Norm, Shape, SpatialGate, Statistics, Window};
+use crate::plan::{Conv, Operator, Step, Value, table};
+
+/// Each image of a case's batch takes another domain row.
+pub const DOMAIN_ROWS: [usize; 3] = [2, 0, 1];
+pub const BATCH: usize = DOMAIN_ROWS.len();
+
+pub struct Case {
+    pub step: Step,
+    /// Each holds the whole batch.
+    pub inputs: Vec<Vec<f32>>,
+}
+
+impl Case {
+    pub fn image(&self, image: usize) -> Vec<&[f32]> {
+        self.inputs.iter().map(|input| input.chunks(input.len() / BATCH).nth(image).unwrap()).collect()
+    }
+}
+
+type Input = (Value, Vec<f32>);
+
+struct Maker {
+    random: Rng,
+    cases: Vec<Case>,
+}
+
+fn shape(height: usize, width: usize, channels: usize) -> Shape {
+    Shape { height, width, channels }
+}
+
+fn square(kernel: usize, stride: usize, padding: usize) -> Window {
+    Window { height: kernel, width: kernel, stride, padding }
+}
+
+impl Maker {
+    /// Exact in fp16, so that every back end starts from the same numbers.
+    fn values(&mut self, len: usize, centre: f32, reach: f32) -> Vec<f32> {
+        (0..len).map(|_| f16::from_f32(centre + reach * (2.0 * self.random.f32() - 1.0)).to_f32()).collect()
+    }
+
+    fn map(&mut self, shape: Shape, centre: f32, reach: f32) -> Input {
+        (Value { index: 0, shape, is_feature_map: true }, self.values(BATCH * shape.len(), centre, reach))
+    }
+
+    fn table(&mut self, shape: Shape, centre: f32, reach: f32) -> Input {
+        (Value { index: 0, shape, is_feature_map: false }, self.values(BATCH * shape.len(), centre, reach))
+    }
+
+    fn affine(&mut self, weights: usize, biases: usize, reach: f32) -> Affine {
+        Affine { weight: self.values(weights, 0.0, reach), bias: self.values(biases, 0.0, 1.0) }
+    }
+
+    /// One of each kind: per domain, per instance, and folded.
+    fn norms(&mut self, c: usize) -> [Norm; 3] {
+        let rows = DOMAIN_ROWS.map(|_| self.affine(c, c, 2.0)).to_vec();
+        [
+            Statistics::Domain(rows),
+            Statistics::Instance(self.affine(c, c, 2.0)),
+            Statistics::Folded(self.affine(c, c, 2.0)),
+        ]
+        .map(|statistics| Norm { statistics, centre: self.values(c, 0.0, 1.0), gate: self.affine(c, c, 1.0) })
+    }
+
+    fn add(&mut self, label: &str, operator: Operator, inputs: Vec<Input>, shape: Shape) {
+        let node = format!("{} {label} on {:?}", operator.name(), inputs[0].0.shape);
+        let output = Value { index: 1, shape, is_feature_map: operator.writes_feature_map() };
+        let (values, inputs) = inputs.into_iter().unzip();
+        self.cases.push(Case { step: Step { node, operator, inputs: values, output }, inputs });
+    }
+
+    fn conv(&mut self, sources: &[(Shape, Window)], channels: usize, has_residual: bool, relu: bool) {
+        let to = sources[0].1.slide(sources[0].0, channels).unwrap();
+        let mut inputs: Vec<_> = sources.iter().map(|source| self.map(source.0, 0.0, 20.0)).collect();
+        inputs.extend(has_residual.then(|| self.map(to, 0.0, 10.0)));
+        let filter = |&(from, window): &(Shape, Window)| {
+            let depth = from.channels * window.height * window.width;
+            let weights = self.values(channels * depth, 0.0, (depth as f32).sqrt().recip());
+            Filter {
+                weight: Tensor::from_values(&[channels, from.channels, window.height, window.width], &weights),
+                window,
+            }
+        };
+        let conv = Conv { filters: sources.iter().map(filter).collect(), bias: self.values(channels, 0.0, 3.0), relu };
+        self.add(&format!("{:?} to {channels}", sources[0].1), Operator::Conv(conv), inputs, to);
+    }
+
+    fn convs(&mut self) {
+        // Stems: two pixels a cell on even and odd widths and paddings, then one pixel a cell.
+        self.conv(&[(shape(18, 10, 3), square(7, 2, 3))], 16, false, true);
+        self.conv(&[(shape(11, 9, 3), square(3, 2, 1))], 8, false, true);
+        self.conv(&[(shape(9, 13, 3), square(5, 4, 2))], 24, false, false);
+        self.conv(&[(shape(32, 33, 3), square(16, 16, 0))], 8, false, false);
+        self.conv(&[(shape(7, 5, 3), square(3, 1, 1))], 8, false, true);
+        // K from less than a slab to many turns of the ring; rows and channels that end inside a tile.
+        self.conv(&[(shape(1, 1, 8), square(1, 1, 0))], 8, false, false);
+        self.conv(&[(shape(7, 7, 64), square(1, 1, 0))], 200, true, true);
+        self.conv(&[(shape(13, 9, 24), square(3, 1, 1))], 72, true, false);
+        self.conv(&[(shape(9, 5, 104), square(3, 2, 1))], 128, false, true);
+        self.conv(&[(shape(2, 1, 16), square(3, 1, 1))], 40, false, false);
+        self.conv(&[(shape(18, 17, 8), square(16, 1, 0))], 8, false, false);
+        self.conv(&[(shape(6, 7, 8), Window { height: 5, width: 2, stride: 1, padding: 1 })], 16, false, false);
+        // Projection shortcuts.
+        self.conv(&[(shape(5, 3, 40), square(1, 1, 0)), (shape(9, 6, 72), square(1, 2, 0))], 120, false, true);
+        self.conv(&[(shape(6, 5, 8), square(1, 1, 0)), (shape(6, 5, 16), square(3, 1, 1))], 32, false, true);
+        self.conv(&[(shape(6, 5, 32), square(3, 1, 1)), (shape(12, 10, 8), square(1, 2, 0))], 32, false, true);
+    }
+
+    fn per_channel(&mut self, map: Shape) {
+        let c = map.channels;
+        let (moments, split) = (Shape::rows(table::MOMENT_ROWS, c), Shape::rows(table::SPLIT_ROWS, c));
+        // The last mean is large beside its deviation, where raw sums of squares lose everything.
+        for (norm, (centre, reach)) in self.norms(c).into_iter().zip([(0.0, 3.0), (0.0, 300.0), (250.0, 2.0)]) {
+            let inputs = vec![self.map(map, centre, reach)];
+            self.add(&format!("about {centre}±{reach}"), Operator::Csbn(norm), inputs, moments);
+        }
+        let [_, per_instance, folded] = self.norms(c);
+        for (cin, splits, hidden) in [(per_instance, 2, c.div_ceil(16)), (folded, 1, c.min(37))] {
+            let reach = 2.0 / (c as f32).sqrt();
+            let excitation = |_| Excitation {
+                squeeze: self.affine(hidden * c, hidden, reach),
+                expand: self.affine(hidden * c, c, 0.5),
+            };
+            let operator = Operator::Split { excitations: (0..splits).map(excitation).collect(), cin };
+            let inputs = vec![self.table(moments, 1.0, 1.0)];
+            self.add(&format!("{splits} times"), operator, inputs, split);
+        }
+        for reach in [3.0, 1000.0] {
+            let (x, first) = (self.map(map, 0.0, reach), self.table(moments, 0.0, 2.0));
+            let (second, residual) = (self.table(split, 0.0, 2.0), self.map(map, 0.0, reach));
+            self.add("", Operator::Cin, vec![x.clone(), first.clone(), second], map);
+            self.add("alone", Operator::Normalise, vec![x.clone(), first.clone()], map);
+            self.add("with a residual", Operator::Normalise, vec![x, first, residual], map);
+        }
+        for (exponent, centre, reach) in
+            [(3.0, 0.0, 0.0), (3.0, 50.0, 0.0), (3.0, 1000.0, 0.0), (2.7, 0.0, 60.0), (3.0, -5.0, 1.0)]
+        {
+            let inputs = vec![self.map(map, centre, reach)];
+            self.add(&format!("about {centre}±{reach}"), Operator::Gem { exponent }, inputs, Shape::rows(1, c));
+        }
+        let (neck, inputs) = (self.affine(c, c, 2.0), vec![self.table(Shape::rows(1, c), 0.0, 500.0)]);
+        self.add("", Operator::Embedding { neck }, inputs, Shape::rows(1, c));
+    }
+
+    fn per_pixel(&mut self, map: Shape) {
+        let summary = Shape { channels: 2, ..map };
+        let x = self.map(map, -50.0, 60.0);
+        for window in [square(3, 2, 1), square(2, 2, 0), square(3, 1, 1)] {
+            if let Some(to) = window.slide(map, map.channels) {
+                self.add(&format!("{window:?}"), Operator::MaxPool(window), vec![x.clone()], to);
+            }
+        }
+        self.add("", Operator::PixelSummary, vec![x.clone()], summary);
+        for is_complement in [false, true] {
+            let gate = SpatialGate { weight: self.values(98, 0.0, 0.3), bias: 0.25 };
+            let channel_gate = self.table(Shape::rows(table::SPLIT_ROWS, map.channels), 0.5, 0.5);
+            let inputs = vec![x.clone(), channel_gate, self.table(summary, 0.0, 2.0)];
+            self.add(
+                &format!("complement {is_complement}"),
+                Operator::SpatialMask { gate, is_complement },
+                inputs,
+                map,
+            );
+        }
+    }
+}
+
+pub fn all() -> Vec<Case> {
+    let mut maker = Maker { random: Rng::with_seed(7), cases: Vec::new() };
+    maker.convs();
+    for map in [shape(1, 1, 8), shape(37, 31, 24), shape(9, 5, 136), shape(3, 2, 2056)] {
+        maker.per_channel(map);
+        maker.per_pixel(map);
+    }
+    maker.cases
+}
+
+/// Each case that reads a feature map, with that map's values NaN from the second image on.
+pub fn with_overflow() -> Vec<Case> {
+    let mut cases: Vec<_> = all().into_iter().filter(|case| case.step.inputs[0].is_feature_map).collect();
+    for case in &mut cases {
+        case.inputs[0][case.step.inputs[0].shape.len()..].fill(f32::NAN);
+    }
+    cases
+}

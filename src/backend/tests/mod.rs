@@ -1,0 +1,70 @@
+//! Every operator of every back end against a plain reference.
+
+mod cases;
+mod cuda;
+mod reference;
+
+use self::cases::{BATCH, Case, DOMAIN_ROWS};
+use super::cpu::{CpuOperator, Isa};
+
+/// fp32 sums, and a result rounded to fp16.
+const FP32_TOLERANCE: f64 = 4e-5;
+const FP16_TOLERANCE: f64 = 6e-4;
+
+/// How one image's result differs from the reference, if it does.
+fn mismatch(case: &Case, image: usize, found: &[f32], tolerance: f64) -> Option<String> {
+    let (step, inputs) = (&case.step, case.image(image));
+    if inputs[0][0].is_nan() {
+        return (!found.iter().any(|x| x.is_nan())).then(|| format!("{}: image {image} hides an overflow", step.node));
+    }
+    let expected = reference::run(step, &inputs, DOMAIN_ROWS[image]);
+    assert_eq!(found.len(), expected.len());
+    // Sums cancel, so an error is judged beside the typical value too. A table's rows each have their own scale.
+    let row_len = if step.output.is_feature_map { expected.len() } else { step.output.shape.channels };
+    expected.chunks(row_len).zip(found.chunks(row_len)).enumerate().find_map(|(row, (expected, found))| {
+        let typical = (expected.iter().map(|x| x * x).sum::<f64>() / row_len as f64).sqrt();
+        let is_close =
+            |i: usize| (f64::from(found[i]) - expected[i]).abs() <= tolerance * (expected[i].abs() + typical);
+        let i = (0..row_len).find(|&i| !is_close(i))?;
+        Some(format!("{}: image {image}, row {row}, value {i} is {}, not {}", step.node, found[i], expected[i]))
+    })
+}
+
+fn cpu_failures(cases: &[Case], isa: Isa) -> Vec<String> {
+    let of_case = |case: &Case| {
+        let operator = CpuOperator::new(&case.step, isa);
+        (0..BATCH).find_map(|image| {
+            let mut output = vec![f32::INFINITY; case.step.output.shape.len()];
+            operator.run(&case.image(image), &mut output, DOMAIN_ROWS[image]);
+            mismatch(case, image, &output, FP32_TOLERANCE)
+        })
+    };
+    cases.iter().filter_map(of_case).collect()
+}
+
+fn assert_none(failures: &[String]) {
+    assert!(failures.is_empty(), "{} cases fail:\n{}", failures.len(), failures.join("\n"));
+}
+
+#[test]
+fn cpu_operators_match_the_reference() {
+    assert_none(&cpu_failures(&cases::all(), Isa::detect()));
+}
+
+#[test]
+fn portable_operators_match_the_reference() {
+    assert_none(&cpu_failures(&cases::all(), Isa::PORTABLE));
+}
+
+#[test]
+fn cpu_operators_match_the_reference_on_many_threads() {
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(7).build().unwrap();
+    assert_none(&pool.install(|| cpu_failures(&cases::all(), Isa::detect())));
+}
+
+#[test]
+fn cpu_operators_pass_an_overflow_on() {
+    for isa in [Isa::detect(), Isa::PORTABLE] {
+        assert_none(&cpu_failures(&cases::with_overflow(), isa));
+    }
+}

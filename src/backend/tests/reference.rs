@@ -1,0 +1,140 @@
+//! The truth for each operator: plain loops in f64, over one image.
+
+use crate::model::graph::{Excitation, Norm, Shape, Statistics, Window};
+use crate::plan::{Conv, Operator, Step, table};
+
+fn sigmoid(x: f64) -> f64 {
+    1.0 / (1.0 + (-x).exp())
+}
+
+fn wide(values: &[f32]) -> Vec<f64> {
+    values.iter().copied().map(f64::from).collect()
+}
+
+/// (ky, kx, index of the input pixel) for the taps of one output pixel that lie inside the input.
+fn taps(window: Window, from: Shape, to: Shape, pixel: usize) -> impl Iterator<Item = (usize, usize, usize)> {
+    (0..window.height).flat_map(move |ky| (0..window.width).map(move |kx| (ky, kx))).filter_map(move |(ky, kx)| {
+        let y = (pixel / to.width * window.stride + ky).checked_sub(window.padding).filter(|&y| y < from.height)?;
+        let x = (pixel % to.width * window.stride + kx).checked_sub(window.padding).filter(|&x| x < from.width)?;
+        Some((ky, kx, y * from.width + x))
+    })
+}
+
+fn mean_and_variance(values: &[f64]) -> (f64, f64) {
+    let mean = values.iter().sum::<f64>() / values.len() as f64;
+    (mean, values.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / values.len() as f64)
+}
+
+/// Coefficients for `norm` applied to factor * x, where x has these moments.
+fn coefficients(norm: &Norm, domain_row: usize, c: usize, (mean, variance): (f64, f64), factor: f64) -> [f64; 4] {
+    let (mean, variance) = (factor * mean, factor * factor * variance);
+    let affine = match &norm.statistics {
+        Statistics::Domain(rows) => &rows[domain_row],
+        Statistics::Instance(affine) | Statistics::Folded(affine) => affine,
+    };
+    let is_instance = matches!(norm.statistics, Statistics::Instance(_));
+    let centred = |x: f64| factor * x + f64::from(norm.centre[c]) * mean;
+    let standard = |x: f64| if is_instance { (centred(x) - mean) / (variance + 1e-5).sqrt() } else { centred(x) };
+    let value = |x| f64::from(affine.weight[c]) * standard(x) + f64::from(affine.bias[c]);
+    let logit = |x| f64::from(norm.gate.weight[c]) * centred(x) + f64::from(norm.gate.bias[c]);
+    [value(1.0) - value(0.0), value(0.0), logit(1.0) - logit(0.0), logit(0.0)]
+}
+
+fn gated([scale, shift, gate_scale, gate_shift]: [f64; 4], x: f64) -> f64 {
+    (scale * x + shift) * sigmoid(gate_scale * x + gate_shift)
+}
+
+fn excite(Excitation { squeeze, expand }: &Excitation, means: &[f64]) -> Vec<f64> {
+    let (channels, units) = (means.len(), 0..squeeze.bias.len());
+    let unit = |u: usize| {
+        let sum: f64 = (0..channels).map(|c| f64::from(squeeze.weight[u * channels + c]) * means[c]).sum();
+        (sum + f64::from(squeeze.bias[u])).max(0.0)
+    };
+    let hidden: Vec<_> = units.clone().map(unit).collect();
+    let logit = |c: usize| units.clone().map(|u| f64::from(expand.weight[u * channels + c]) * hidden[u]).sum::<f64>();
+    (0..channels).map(|c| sigmoid(logit(c) + f64::from(expand.bias[c]))).collect()
+}
+
+fn convolve(conv: &Conv, step: &Step, inputs: &[Vec<f64>]) -> Vec<f64> {
+    let to = step.output.shape;
+    let mut sums = inputs.get(conv.filters.len()).cloned().unwrap_or(vec![0.0; to.len()]);
+    for ((filter, input), value) in conv.filters.iter().zip(inputs).zip(&step.inputs) {
+        let (weights, window, from) = (wide(&filter.weight.values()), filter.window, value.shape);
+        for (i, sum) in sums.iter_mut().enumerate() {
+            for (ky, kx, pixel) in taps(window, from, to, i / to.channels) {
+                for c in 0..from.channels {
+                    let weight =
+                        weights[((i % to.channels * from.channels + c) * window.height + ky) * window.width + kx];
+                    *sum += weight * input[pixel * from.channels + c];
+                }
+            }
+        }
+    }
+    let biased = sums.iter().zip(conv.bias.iter().cycle()).map(|(sum, &bias)| sum + f64::from(bias));
+    biased.map(|x| if conv.relu { x.max(0.0) } else { x }).collect()
+}
+
+pub fn run(step: &Step, inputs: &[&[f32]], domain_row: usize) -> Vec<f64> {
+    let inputs: Vec<_> = inputs.iter().map(|input| wide(input)).collect();
+    let (x, from, to) = (&inputs[0], step.inputs[0].shape, step.output.shape);
+    let channels = from.channels;
+    let column = |input: usize, c: usize| inputs[input][c..].iter().step_by(channels).copied().collect::<Vec<_>>();
+    let norm_from = |input: usize, i: usize| std::array::from_fn(|row| inputs[input][row * channels + i % channels]);
+    let each = |value: &dyn Fn(usize) -> f64| (0..to.len()).map(value).collect();
+    let table_of = |columns: Vec<Vec<f64>>| each(&|i| columns[i % channels][i / channels]);
+
+    match &step.operator {
+        Operator::Conv(conv) => convolve(conv, step, &inputs),
+        &Operator::MaxPool(window) => each(&|i| {
+            taps(window, from, to, i / channels).map(|tap| x[tap.2 * channels + i % channels]).fold(f64::MIN, f64::max)
+        }),
+        Operator::Csbn(norm) => {
+            let of_channel = |c| {
+                let before = mean_and_variance(&column(0, c));
+                let folded = coefficients(norm, domain_row, c, before, 1.0);
+                let after = mean_and_variance(&column(0, c).iter().map(|&x| gated(folded, x)).collect::<Vec<_>>());
+                [folded, [after.0, after.1, before.0, before.1]].concat()
+            };
+            table_of((0..channels).map(of_channel).collect())
+        }
+        Operator::Split { excitations, cin } => {
+            let [mean, variance] =
+                [table::OUTPUT_MEAN, table::OUTPUT_VARIANCE].map(|row| &x[row * channels..][..channels]);
+            let a = excite(&excitations[0], mean);
+            let relevant: Vec<_> = (0..channels).map(|c| a[c] * mean[c]).collect();
+            let b = excitations.get(1).map_or(vec![0.0; channels], |second| excite(second, &relevant));
+            let of_channel = |c: usize| {
+                [&coefficients(cin, 0, c, (mean[c], variance[c]), a[c] * (1.0 - b[c]))[..], &[a[c] * b[c]]].concat()
+            };
+            table_of((0..channels).map(of_channel).collect())
+        }
+        Operator::Cin => each(&|i| {
+            let t = gated(norm_from(1, i), x[i]);
+            gated(norm_from(2, i), t) + inputs[2][table::BYPASS * channels + i % channels] * t
+        }),
+        Operator::Normalise => {
+            each(&|i| gated(norm_from(1, i), x[i]) + inputs.get(2).map_or(0.0, |residual| residual[i]))
+        }
+        Operator::PixelSummary => x
+            .chunks(channels)
+            .flat_map(|pixel| [pixel.iter().copied().fold(f64::MIN, f64::max), mean_and_variance(pixel).0])
+            .collect(),
+        Operator::SpatialMask { gate, is_complement } => each(&|i| {
+            let window = Window { height: 7, width: 7, stride: 1, padding: 3 };
+            let products = taps(window, from, from, i / channels).flat_map(|(ky, kx, pixel)| {
+                [0, 1].map(|plane| f64::from(gate.weight[plane * 49 + ky * 7 + kx]) * inputs[2][2 * pixel + plane])
+            });
+            let mask = inputs[1][i % channels] * sigmoid(products.sum::<f64>() + f64::from(gate.bias));
+            x[i] * if *is_complement { 1.0 - mask } else { mask }
+        }),
+        &Operator::Gem { exponent } => each(&|c| {
+            let powers: Vec<_> = column(0, c).iter().map(|x| x.max(1e-6).powf(exponent.into())).collect();
+            mean_and_variance(&powers).0.powf(1.0 / f64::from(exponent))
+        }),
+        Operator::Embedding { neck } => {
+            let necked: Vec<f64> = each(&|c| f64::from(neck.weight[c]) * x[c] + f64::from(neck.bias[c]));
+            let length = necked.iter().map(|x| x * x).sum::<f64>().sqrt();
+            each(&|c| necked[c] / length)
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Decodes a picture to upright RGB. The content decides the format, not the name.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use image::metadata::Orientation;
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
+use reid_engine::{Crop, Image, InputSpec, MAX_IMAGE_SIDE, PixelFormat};
+use zune_jpeg::JpegDecoder;
+use zune_jpeg::zune_core::bytestream::ZCursor;
+use zune_jpeg::zune_core::options::DecoderOptions;
+
+const MAX_PIXELS: usize = 1 << 27;
+
+pub fn decode(path: &Path) -> Result<RgbImage> {
+    let reader = ImageReader::new(std::io::BufReader::new(std::fs::File::open(path)?)).with_guessed_format()?;
+    let (mut image, orientation) = match reader.format().filter(ImageFormat::reading_enabled) {
+        None => bail!("not a JPEG, PNG, BMP or WebP image"),
+        Some(ImageFormat::Jpeg) => decode_jpeg(reader.into_inner())?,
+        Some(_) => {
+            let mut decoder = reader.into_decoder()?;
+            let (width, height) = decoder.dimensions();
+            check_size(width as usize, height as usize)?;
+            let orientation = decoder.orientation()?;
+            (DynamicImage::from_decoder(decoder)?, orientation)
+        }
+    };
+    image.apply_orientation(orientation);
+    Ok(image.into_rgb8())
+}
+
+/// `image` would fill the rest of a cut-off JPEG with grey, and that would be embedded in silence.
+fn decode_jpeg(mut file: impl Read) -> Result<(DynamicImage, Orientation)> {
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    let options = DecoderOptions::default().set_strict_mode(false).set_max_width(usize::MAX).set_max_height(usize::MAX);
+    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(&bytes), options);
+    decoder.set_incremental_mode(true);
+    let explain = |error: zune_jpeg::errors::DecodeErrors| match error.is_recoverable_eof() {
+        true => anyhow::anyhow!("the JPEG is cut short"),
+        false => anyhow::anyhow!("the JPEG is damaged: {}", error.to_string().trim()),
+    };
+    decoder.decode_headers().map_err(explain)?;
+    let (width, height) = decoder.dimensions().context("the JPEG has no size")?;
+    check_size(width, height)?;
+    let pixels = decoder.decode().map_err(explain)?;
+    let image =
+        RgbImage::from_raw(width as u32, height as u32, pixels).context("the JPEG's colours are not supported")?;
+    let orientation = decoder.exif().and_then(|exif| Orientation::from_exif_chunk(exif));
+    Ok((image.into(), orientation.unwrap_or(Orientation::NoTransforms)))
+}
+
+fn check_size(width: usize, height: usize) -> Result<()> {
+    ensure!(
+        width.max(height) <= MAX_IMAGE_SIDE && width * height <= MAX_PIXELS,
+        "{width}x{height} is past the limit of {MAX_IMAGE_SIDE} pixels a side and {MAX_PIXELS} in all"
+    );
+    Ok(())
+}
+
+/// Decodes a picture, and resizes it at once if it is large, so that a queue of them stays small.
+pub fn decode_for(input: &InputSpec, path: &Path) -> Result<RgbImage> {
+    let image = decode(path)?;
+    let crop = as_crop(&image)?;
+    if image.pixels().len() <= 2 * input.width * input.height {
+        return Ok(image);
+    }
+    RgbImage::from_raw(input.width as u32, input.height as u32, input.resized(&crop)).context("resizing failed")
+}
+
+pub fn as_crop(image: &RgbImage) -> reid_engine::Result<Crop<'_>> {
+    Image::new(image, image.width() as usize, image.height() as usize, PixelFormat::Rgb).map(Crop::whole)
+}

@@ -1,0 +1,103 @@
+//! `reid-engine doctor`
+
+use anyhow::{Result, bail};
+use reid_engine::{Crop, Device, Embeddings, Engine, EngineOptions, Image, Model, PixelFormat, System, synthetic};
+use serde_json::json;
+
+use crate::Outcome;
+use crate::settings::Settings;
+use crate::terminal::{print_fields, print_json};
+
+/// The largest distance between a GPU's unit embedding and the CPU's.
+const PARITY_BOUND: f32 = 1e-2;
+/// Widths and heights: one is enlarged, one shrunk and one both.
+const PICTURE_SIZES: [(usize, usize); 3] = [(19, 41), (150, 401), (200, 30)];
+
+#[derive(clap::Args)]
+#[command(mut_arg("model", |model| model.help("The model to check with [default: a small synthetic one]")))]
+pub struct Arguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(serde::Serialize)]
+struct Check {
+    device: String,
+    passed: bool,
+    distance: Option<f32>,
+    error: Option<String>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<Outcome> {
+    let system = System::probe();
+    let model = arguments.settings.model.as_ref().map_or_else(synthetic::narrow_model, Model::load)?;
+    let options = arguments.settings.options();
+    let on_cpu = embed_pictures(&model, options.clone().device(Device::Cpu))?;
+    let ordinals = match arguments.settings.device {
+        Device::Cuda(ordinal) => vec![ordinal],
+        Device::Auto => system.gpus.iter().map(|gpu| gpu.ordinal).collect(),
+        _ => Vec::new(),
+    };
+    let check = |&ordinal: &usize| {
+        let on_gpu = embed_pictures(&model, options.clone().device(Device::Cuda(ordinal)));
+        let distance = on_gpu.and_then(|on_gpu| largest_distance(&on_cpu, &on_gpu));
+        Check {
+            device: format!("cuda:{ordinal}"),
+            passed: distance.as_ref().is_ok_and(|&distance| distance <= PARITY_BOUND),
+            error: distance.as_ref().err().map(ToString::to_string),
+            distance: distance.ok(),
+        }
+    };
+    let checks: Vec<_> = ordinals.iter().map(check).collect();
+
+    if arguments.json {
+        let version = env!("CARGO_PKG_VERSION");
+        print_json(&json!({"version": version, "system": system, "parity_bound": PARITY_BOUND, "parity": checks}))?;
+    } else {
+        print_fields(&describe(&system, &checks))?;
+    }
+    Ok(Outcome::with_failures(checks.iter().filter(|check| !check.passed).count()))
+}
+
+fn embed_pictures(model: &Model, options: EngineOptions) -> Result<Embeddings> {
+    let pictures =
+        PICTURE_SIZES.map(|(width, height)| (synthetic::picture(width as u64, width, height), width, height));
+    let images = pictures.iter().map(|(pixels, width, height)| Image::new(pixels, *width, *height, PixelFormat::Rgb));
+    let crops = images.map(|image| image.map(Crop::whole)).collect::<Result<Vec<_>, _>>()?;
+    Ok(Engine::new(model, &options)?.embed(&crops)?)
+}
+
+fn largest_distance(a: &Embeddings, b: &Embeddings) -> Result<f32> {
+    a.iter().zip(b.iter()).try_fold(0.0, |largest: f32, rows| match rows {
+        (Ok(a), Ok(b)) => Ok(largest.max(a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f32>().sqrt())),
+        (Err(rejection), _) | (_, Err(rejection)) => bail!(rejection),
+    })
+}
+
+fn describe(system: &System, checks: &[Check]) -> Vec<(&'static str, String)> {
+    let kernels = match system.cuda_toolkit {
+        Some(toolkit) => format!("CUDA {toolkit}, for {}", system.cuda_architectures.join(" ")),
+        None => "none: this build is CPU-only, because nvcc was not found".into(),
+    };
+    let mut fields = vec![
+        ("version", env!("CARGO_PKG_VERSION").into()),
+        ("cpu", system.cpu_instructions.into()),
+        ("kernels", kernels),
+        ("driver", system.cuda_driver.as_ref().map_or("none".into(), |release| format!("CUDA {release}"))),
+    ];
+    fields.extend(system.cuda_problem.clone().map(|problem| ("gpu", problem)));
+    for gpu in &system.gpus {
+        let ((major, minor), gigabytes) = (gpu.capability, gpu.memory as f64 / f64::from(1 << 30));
+        let size = format!("{} multiprocessors, {gigabytes:.1} GiB", gpu.multiprocessors);
+        fields.push(("gpu", format!("cuda:{} is {}, sm_{major}{minor}, {size}", gpu.ordinal, gpu.name)));
+    }
+    for Check { device, passed, distance, error } in checks {
+        let measured = distance.map(|distance| format!("{distance:.1e} from the CPU, of at most {PARITY_BOUND:.0e}"));
+        let detail = measured.or(error.clone()).unwrap_or_default();
+        fields.push(("parity", format!("{device} {}: {detail}", if *passed { "passed" } else { "FAILED" })));
+    }
+    fields
+}

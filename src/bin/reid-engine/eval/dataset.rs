@@ -1,0 +1,52 @@
+//! Labelled images, and which of them each trial uses as queries and as gallery.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::PathBuf;
+
+pub struct Item {
+    pub path: PathBuf,
+    pub person: usize,
+    pub camera: usize,
+    /// Whether `--query-domain` applies to it, rather than `--gallery-domain`.
+    pub is_query_side: bool,
+}
+
+/// Indices into the items.
+pub struct Trial {
+    pub queries: Vec<usize>,
+    pub gallery: Vec<usize>,
+}
+
+#[derive(Default)]
+pub struct Dataset {
+    pub protocol: String,
+    pub items: Vec<Item>,
+    pub trials: Vec<Trial>,
+    labels: HashMap<String, usize>,
+}
+
+impl Dataset {
+    /// Adds (path, person, camera) images, and returns their indices.
+    pub fn add(&mut self, images: Vec<(PathBuf, String, String)>, is_query_side: bool) -> Range<usize> {
+        let start = self.items.len();
+        for (path, person, camera) in images {
+            let (person, camera) = (self.number(person), self.number(camera));
+            self.items.push(Item { path, person, camera, is_query_side });
+        }
+        start..self.items.len()
+    }
+
+    fn number(&mut self, label: String) -> usize {
+        let next = self.labels.len();
+        *self.labels.entry(label).or_insert(next)
+    }
+
+    pub fn with_trials(self, protocol: &str, trials: impl IntoIterator<Item = Trial>) -> Self {
+        Self { protocol: protocol.into(), trials: trials.into_iter().collect(), ..self }
+    }
+
+    pub fn with_one_trial(self, protocol: &str, queries: Range<usize>, gallery: Range<usize>) -> Self {
+        self.with_trials(protocol, [Trial { queries: queries.collect(), gallery: gallery.collect() }])
+    }
+}

@@ -1,0 +1,105 @@
+//! One self-contained page: the scores, the CMC curve, the histograms and the worst queries.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use image::codecs::jpeg::JpegEncoder;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use reid_engine::eval::{Ranking, Scores};
+use reid_engine::similarity;
+
+use super::dataset::Trial;
+use super::summary::Summary;
+use super::{Evaluation, charts};
+use crate::decode::decode;
+
+const WORST_QUERIES: usize = 12;
+const SHOWN_RESULTS: usize = 10;
+
+pub fn render(name: &str, architecture: &str, evaluation: &Evaluation, scores: &Scores, summary: &Summary) -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (architecture) " on " (name) }
+                style { (PreEscaped(include_str!("report.css"))) }
+            }
+            body {
+                h1 { (architecture) " on " (name) }
+                table { @for (field, value) in summary.fields() { tr { th { (field) } td { (value) } } } }
+                .charts {
+                    section {
+                        h2 { "CMC curve" }
+                        p { "Queries with a match at or before each rank." }
+                        (charts::cmc(scores))
+                    }
+                    section {
+                        h2 { "Similarity of pairs" }
+                        p { b.different { "Different people" } " and " b.same { "the same person" } "; the threshold is dashed." }
+                        (charts::histograms(scores, summary.threshold))
+                    }
+                }
+                h2 { "Worst queries" }
+                p { "By average precision. Each query is followed by its first results, then by its best true match." }
+                @for (trial, query, ranking) in worst_queries(evaluation, scores) { (query_row(evaluation, trial, query, ranking)) }
+            }
+        }
+    };
+    page.into_string()
+}
+
+fn worst_queries<'a>(evaluation: &'a Evaluation, scores: &'a Scores) -> Vec<(&'a Trial, usize, &'a Ranking)> {
+    let queries =
+        evaluation.dataset.trials.iter().flat_map(|trial| trial.queries.iter().map(move |&query| (trial, query)));
+    let mut ranked: Vec<_> = queries
+        .zip(&scores.rankings)
+        .filter_map(|((trial, query), ranking)| Some((trial, query, ranking.as_ref()?)))
+        .collect();
+    ranked.sort_by(|a, b| a.2.average_precision.total_cmp(&b.2.average_precision));
+    // Splits repeat queries.
+    let mut seen = HashSet::new();
+    ranked.into_iter().filter(|&(_, query, _)| seen.insert(query)).take(WORST_QUERIES).collect()
+}
+
+fn query_row(evaluation: &Evaluation, trial: &Trial, query: usize, ranking: &Ranking) -> Markup {
+    let wanted = evaluation.sample(query);
+    let is_same = |item| evaluation.sample(item).person == wanted.person;
+    let closeness = |item| similarity(wanted.embedding, evaluation.sample(item).embedding);
+    let counted =
+        trial.gallery.iter().copied().filter(|&item| !is_same(item) || evaluation.sample(item).camera != wanted.camera);
+    let mut results: Vec<_> = counted.map(|item| (closeness(item), item)).collect();
+    results.sort_by(|a, b| b.0.total_cmp(&a.0));
+
+    let path = |item: usize| evaluation.dataset.items[item].path.as_path();
+    let result = |item| {
+        let (class, mark) = if is_same(item) { ("same", "✓") } else { ("different", "✗") };
+        figure(path(item), class, &format!("{mark} {:.2}", closeness(item)))
+    };
+    html! {
+        .query {
+            p {
+                code { (path(query).display()) }
+                (format!(": AP {:.1}%, first match at rank {}", 100.0 * ranking.average_precision, ranking.first_rank))
+            }
+            .strip {
+                (figure(path(query), "wanted", "query"))
+                @for &(_, item) in results.iter().take(SHOWN_RESULTS) { (result(item)) }
+                (result(trial.gallery[ranking.first_match]))
+            }
+        }
+    }
+}
+
+fn figure(path: &Path, class: &str, caption: &str) -> Markup {
+    html! { figure.(class) { img src=[thumbnail(path)] alt=(path.display()) title=(path.display()); figcaption { (caption) } } }
+}
+
+fn thumbnail(path: &Path) -> Option<String> {
+    let small = image::imageops::resize(&decode(path).ok()?, 64, 128, image::imageops::FilterType::Triangle);
+    let mut jpeg = Vec::new();
+    JpegEncoder::new_with_quality(&mut jpeg, 85).encode_image(&small).ok()?;
+    Some(format!("data:image/jpeg;base64,{}", BASE64_STANDARD.encode(jpeg)))
+}

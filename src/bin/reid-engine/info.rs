@@ -1,0 +1,53 @@
+//! `reid-engine info`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::terminal::{print_fields, print_json};
+use crate::{Outcome, settings};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The model file
+    #[arg(value_name = "MODEL")]
+    path: Option<PathBuf>,
+    /// The same, as other commands take it
+    #[arg(short, long, conflicts_with = "path")]
+    model: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: &Arguments) -> Result<Outcome> {
+    let model = settings::load_model(arguments.path.as_deref().or(arguments.model.as_deref()))?;
+    let input = model.input();
+    if arguments.json {
+        print_json(&json!({
+            "architecture": model.architecture(),
+            // Through text, since `json!` would widen 0.485 to 0.48500001430511475.
+            "input": serde_json::to_string(input)?.parse::<serde_json::Value>()?,
+            "dimension": model.dimension(),
+            "parameters": model.parameter_count(),
+            "domains": model.domains(),
+            "fingerprint": model.fingerprint(),
+        }))?;
+        return Ok(Outcome::Complete);
+    }
+    let describe =
+        |domain: &reid_engine::Domain| format!("{}{}", domain.name, if domain.trained { "" } else { " (adapted)" });
+    let domains: Vec<_> = model.domains().iter().map(describe).collect();
+    print_fields(&[
+        ("architecture", model.architecture().into()),
+        ("input", format!("{} high, {} wide, RGB", input.height, input.width)),
+        ("resize", json!(input.resize).as_str().unwrap_or_default().into()),
+        ("mean, std", format!("{:?}, {:?}", input.mean, input.std)),
+        ("embedding", format!("{} values", model.dimension())),
+        ("parameters", format!("{:.1} million", model.parameter_count() as f64 / 1e6)),
+        ("domains", if domains.is_empty() { "none".into() } else { domains.join(", ") }),
+        ("fingerprint", model.fingerprint()),
+    ])?;
+    Ok(Outcome::Complete)
+}

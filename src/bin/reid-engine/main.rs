@@ -1,0 +1,68 @@
+//! The `reid-engine` command: a thin layer over the library.
+
+mod adapt;
+mod decode;
+mod doctor;
+mod embed;
+mod eval;
+mod info;
+mod inputs;
+mod output;
+mod pipeline;
+mod settings;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Turns pictures of people into embeddings that match across cameras.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 all done; 1 some inputs failed and the rest were used; 2 nothing done."
+)]
+enum Command {
+    /// Embed images, and folders of them
+    Embed(embed::Arguments),
+    /// Score a model on labelled images: CMC, mAP, mINP and a match threshold
+    Eval(eval::Arguments),
+    /// Add a camera to a model, from a few hundred unlabelled crops
+    Adapt(adapt::Arguments),
+    /// Describe a model
+    Info(info::Arguments),
+    /// Report what was built and found, and check the GPU against the CPU
+    Doctor(doctor::Arguments),
+}
+
+/// How a command that did its work ended.
+#[derive(Clone, Copy)]
+enum Outcome {
+    Complete,
+    SomeFailed,
+}
+
+impl Outcome {
+    fn with_failures(failures: usize) -> Self {
+        if failures == 0 { Self::Complete } else { Self::SomeFailed }
+    }
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Embed(arguments) => embed::run(&arguments),
+        Command::Eval(arguments) => eval::run(&arguments),
+        Command::Adapt(arguments) => adapt::run(&arguments),
+        Command::Info(arguments) => info::run(&arguments),
+        Command::Doctor(arguments) => doctor::run(&arguments),
+    };
+    match result {
+        Ok(Outcome::Complete) => ExitCode::SUCCESS,
+        Ok(Outcome::SomeFailed) => ExitCode::from(1),
+        Err(error) if terminal::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::note(format!("error: {error:#}"));
+            ExitCode::from(2)
+        }
+    }
+}

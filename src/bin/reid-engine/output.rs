@@ -1,0 +1,105 @@
+//! Where `embed` puts its records: the terminal, JSON Lines, NumPy with a CSV, or a gallery.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use npyz::{NpyWriter, WriteOptions, WriterBuilder};
+use reid_engine::{AtomicFile, GalleryWriter, Model};
+
+use crate::pipeline::Embedded;
+use crate::terminal::printable;
+
+const CSV_HEADER: [&str; 2] = ["row", "source"];
+
+/// Receives every input's record, in order.
+pub type Sink<'a> = dyn FnMut(&str, &Embedded) -> Result<()> + 'a;
+
+/// Runs `fill` with a sink for `path`, or for stdout. Files appear only if `fill` succeeds.
+pub fn write(path: Option<&Path>, json: bool, model: &Model, fill: impl FnOnce(&mut Sink) -> Result<()>) -> Result<()> {
+    let Some(path) = path else {
+        let as_table = !json && io::stdout().is_terminal();
+        let print = if as_table { write_table_row } else { write_json_line };
+        return fill(&mut |source, embedded| Ok(print(&mut io::stdout().lock(), source, embedded)?));
+    };
+    match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        Some("jsonl") => {
+            let mut file = AtomicFile::create(path)?;
+            fill(&mut |source, embedded| write_json_line(&mut file, source, embedded).with_context(|| named(path)))?;
+            Ok(file.commit()?)
+        }
+        Some("npy") => write_npy(path, model.dimension(), fill),
+        Some("safetensors") => {
+            let mut gallery = GalleryWriter::create(path, model)?;
+            fill(&mut |source, embedded| Ok(embedded.iter().try_for_each(|row| gallery.push(source, row))?))?;
+            Ok(gallery.commit()?)
+        }
+        _ => bail!("{}: the output must end in .jsonl, .npy or .safetensors", path.display()),
+    }
+}
+
+fn named(path: &Path) -> String {
+    path.display().to_string()
+}
+
+fn write_json_line(out: &mut dyn Write, source: &str, embedded: &Embedded) -> io::Result<()> {
+    #[derive(serde::Serialize)]
+    struct Record<'a> {
+        source: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        embedding: Option<&'a Vec<f32>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        error: Option<&'a String>,
+    }
+    let record = Record { source, embedding: embedded.as_ref().ok(), error: embedded.as_ref().err() };
+    writeln!(out, "{}", serde_json::to_string(&record)?)
+}
+
+/// Failures are left out, since stderr has just shown them on the same terminal.
+fn write_table_row(out: &mut dyn Write, source: &str, embedded: &Embedded) -> io::Result<()> {
+    let Ok(embedding) = embedded else { return Ok(()) };
+    let start: Vec<_> = embedding.iter().take(4).map(|value| format!("{value:7.4}")).collect();
+    writeln!(out, "[{} … {} values]  {}", start.join(" "), embedding.len(), printable(source))
+}
+
+fn write_npy(path: &Path, dimension: usize, fill: impl FnOnce(&mut Sink) -> Result<()>) -> Result<()> {
+    let csv_path = path.with_extension("csv");
+    check_replaceable(&csv_path)?;
+    let (mut array_file, mut names_file) = (AtomicFile::create(path)?, AtomicFile::create(&csv_path)?);
+    {
+        let options = WriteOptions::new().default_dtype().writer(&mut array_file);
+        let mut array: NpyWriter<f32, _> = options.begin_2d(dimension as u64).with_context(|| named(path))?;
+        let mut names = csv::Writer::from_writer(&mut names_file);
+        names.write_record(CSV_HEADER)?;
+        let mut rows = 0..;
+        fill(&mut |source, embedded| {
+            let Ok(embedding) = embedded else { return Ok(()) };
+            array.extend(embedding.iter().copied()).with_context(|| named(path))?;
+            names.serialize((rows.next(), inert_path(source))).with_context(|| named(&csv_path))
+        })?;
+        array.finish().with_context(|| named(path))?;
+        names.flush().with_context(|| named(&csv_path))?;
+    }
+    // Both are on the disk before either replaces its old file.
+    array_file.sync()?;
+    names_file.commit()?;
+    Ok(array_file.commit()?)
+}
+
+/// The user named only the `.npy`, and may keep labels of their own under the same stem.
+fn check_replaceable(csv_path: &Path) -> Result<()> {
+    let first_line = File::open(csv_path).ok().and_then(|file| BufReader::new(file).split(b'\n').next()?.ok());
+    ensure!(
+        first_line.is_none_or(|line| line.trim_ascii_end() == CSV_HEADER.join(",").as_bytes()),
+        "{}: it is not a list of rows from `embed`, so it is not replaced; choose another output name",
+        csv_path.display()
+    );
+    Ok(())
+}
+
+/// Spreadsheets run a cell that starts like a formula. Behind `./` it is text, and still the same path.
+fn inert_path(source: &str) -> String {
+    let prefix = if source.trim_start().starts_with(['=', '+', '-', '@']) { "./" } else { "" };
+    format!("{prefix}{source}")
+}

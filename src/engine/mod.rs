@@ -1,0 +1,92 @@
+//! The engine: a model, planned and packed for one device.
+
+mod embeddings;
+mod executor;
+mod options;
+
+use std::time::Duration;
+
+pub use self::embeddings::{Embeddings, Rejection, similarity};
+pub(crate) use self::executor::Executor;
+pub use self::options::{Device, EngineOptions, MAX_BATCH, MAX_THREADS};
+use crate::error::{Error, Result};
+use crate::model::Model;
+use crate::pixels::Crop;
+use crate::plan::{Plan, Step};
+
+/// Turns crops into embeddings. It can move between threads; make one for each thread that embeds at once.
+pub struct Engine {
+    executor: Executor,
+    steps: Vec<StepInfo>,
+}
+
+/// One step of the planned network, for benchmarks.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StepInfo {
+    /// The graph node that it came from.
+    pub node: String,
+    /// Its kind, such as `conv`. Kinds change as more is fused.
+    pub operator: &'static str,
+    /// The floating-point operations in one image's matrix products.
+    pub flops: u64,
+}
+
+impl Engine {
+    /// Plans the network and packs its weights. On CUDA, all device memory is allocated here.
+    pub fn new(model: &Model, options: &EngineOptions) -> Result<Self> {
+        let plan = Plan::new(model.nodes());
+        let info =
+            |step: &Step| StepInfo { node: step.node.clone(), operator: step.operator.name(), flops: step.flops() };
+        Ok(Self { executor: Executor::new(model, &plan, options)?, steps: plan.steps.iter().map(info).collect() })
+    }
+
+    /// Embeds any number of crops. On one device, a crop's embedding does not depend on the others in the call.
+    pub fn embed(&mut self, crops: &[Crop]) -> Result<Embeddings> {
+        Ok(Embeddings::new(self.executor.run(crops)?, self.model().dimension()))
+    }
+
+    /// The model that it runs.
+    pub fn model(&self) -> &Model {
+        &self.executor.model
+    }
+
+    /// The device that it took; never [`Device::Auto`].
+    pub fn device(&self) -> Device {
+        self.executor.device
+    }
+
+    /// That device in words, such as `cuda:0 (Tesla T4)`.
+    pub fn device_description(&self) -> &str {
+        &self.executor.description
+    }
+
+    /// Why [`Device::Auto`] took the CPU although there is an NVIDIA driver.
+    pub fn fallback_reason(&self) -> Option<&str> {
+        self.executor.fallback_reason.as_deref()
+    }
+
+    /// How many crops run together.
+    pub fn max_batch(&self) -> usize {
+        self.executor.max_batch
+    }
+
+    /// The planned steps, in the order that they run.
+    pub fn steps(&self) -> &[StepInfo] {
+        &self.steps
+    }
+
+    /// Runs one of the [`steps`](Self::steps) by itself for `batch` images, on whatever the last call left behind.
+    pub fn time_step(&mut self, step: usize, batch: usize) -> Result<Duration> {
+        if step >= self.steps.len() {
+            return Err(Error::InvalidInput(format!("there is no step {step}: the plan has {}", self.steps.len())));
+        }
+        self.executor.time_step(step, batch)
+    }
+}
+
+impl std::fmt::Debug for Engine {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Engine({} on {})", self.model().architecture(), self.device_description())
+    }
+}

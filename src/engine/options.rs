@@ -1,0 +1,84 @@
+//! Where and how an engine runs.
+
+use std::str::FromStr;
+
+use crate::error::{Error, Result};
+
+/// The largest batch that an engine can be made for.
+pub const MAX_BATCH: usize = 1024;
+/// The most CPU threads that an engine can be given.
+pub const MAX_THREADS: usize = 1024;
+
+/// Where the network runs. Parses from `auto`, `cpu`, `cuda` and `cuda:N`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// GPU 0 if it works, otherwise the CPU. [`Engine::fallback_reason`](crate::Engine::fallback_reason) says why.
+    #[default]
+    Auto,
+    /// The CPU.
+    Cpu,
+    /// The GPU with this ordinal. It never falls back.
+    Cuda(usize),
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "auto" => Ok(Self::Auto),
+            "cpu" => Ok(Self::Cpu),
+            "cuda" => Ok(Self::Cuda(0)),
+            _ => {
+                text.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse().ok()).map(Self::Cuda).ok_or_else(|| {
+                    Error::InvalidInput(format!("{text:?} is not a device; use auto, cpu, cuda or cuda:N"))
+                })
+            }
+        }
+    }
+}
+
+/// The settings of an [`Engine`](crate::Engine). Start from `default()`.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct EngineOptions {
+    pub(super) device: Device,
+    pub(super) max_batch: usize,
+    pub(super) threads: usize,
+}
+
+impl Default for EngineOptions {
+    fn default() -> Self {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        Self { device: Device::Auto, max_batch: 32, threads }
+    }
+}
+
+impl EngineOptions {
+    /// Where to run. The default is [`Device::Auto`].
+    pub fn device(self, device: Device) -> Self {
+        Self { device, ..self }
+    }
+
+    /// How many crops run together; 32 by default. GPU memory grows with it. Longer calls are split.
+    pub fn max_batch(self, max_batch: usize) -> Self {
+        Self { max_batch, ..self }
+    }
+
+    /// The CPU back end's threads; one for each core by default.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        for (what, value, most) in
+            [("batch size", self.max_batch, MAX_BATCH), ("thread count", self.threads, MAX_THREADS)]
+        {
+            if !(1..=most).contains(&value) {
+                return Err(Error::InvalidInput(format!("the {what} is {value}, but must be from 1 to {most}")));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! Writes a gallery file: embeddings, their sources, and the fingerprint of the model that made them.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Seek, Write};
+use std::path::PathBuf;
+
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
+
+use crate::atomic_file::{AtomicFile, folder_of};
+use crate::container::{self, Container, Format};
+use crate::error::{Error, FormatError, Result};
+use crate::model::Model;
+
+const FORMAT: Format = Format { name: "reid-engine-gallery", version: 1 };
+
+/// Streams rows into a gallery, with memory that does not grow. The file appears on [`commit`](Self::commit).
+#[derive(Debug)]
+pub struct GalleryWriter {
+    file: AtomicFile,
+    fingerprint: String,
+    dimension: usize,
+    rows: usize,
+    source_bytes: usize,
+    // The header gives every tensor's size and comes first, so the tensors wait in nameless files.
+    source_ends: BufWriter<File>,
+    embeddings: BufWriter<File>,
+    sources: BufWriter<File>,
+}
+
+impl GalleryWriter {
+    /// Starts a gallery of `model`'s embeddings. It replaces a gallery, but refuses to replace a model or other weights.
+    pub fn create(path: impl Into<PathBuf>, model: &Model) -> Result<Self> {
+        let path = path.into();
+        let existing = container::map_file(&path).map(|bytes| Container::open(bytes, &FORMAT));
+        if let Ok(Err(FormatError::WrongKind { .. })) = existing {
+            return Err(Error::InvalidInput(format!("{}: it is not a gallery, so it is not replaced", path.display())));
+        }
+        let spool = || tempfile::tempfile_in(folder_of(&path)).map(BufWriter::new).map_err(Error::io(&path));
+        Ok(Self {
+            file: AtomicFile::create(&path)?,
+            fingerprint: model.fingerprint(),
+            dimension: model.dimension(),
+            rows: 0,
+            source_bytes: 0,
+            source_ends: spool()?,
+            embeddings: spool()?,
+            sources: spool()?,
+        })
+    }
+
+    /// Adds a row. `source` says where it came from, such as an image's path.
+    pub fn push(&mut self, source: &str, embedding: &[f32]) -> Result<()> {
+        if embedding.len() != self.dimension {
+            let (found, needed) = (embedding.len(), self.dimension);
+            return Err(Error::InvalidInput(format!("{source}: its embedding has {found} values, not {needed}")));
+        }
+        self.rows += 1;
+        self.source_bytes += source.len();
+        (self.source_ends.write_all(&(self.source_bytes as i64).to_le_bytes()))
+            .and_then(|()| self.embeddings.write_all(bytemuck::cast_slice(embedding)))
+            .and_then(|()| self.sources.write_all(source.as_bytes()))
+            .map_err(Error::io(self.file.destination()))
+    }
+
+    /// Puts the whole file in its place.
+    pub fn commit(mut self) -> Result<()> {
+        self.assemble().map_err(Error::io(self.file.destination()))?;
+        self.file.commit()
+    }
+
+    fn assemble(&mut self) -> io::Result<()> {
+        // Widest first, so that every tensor is aligned.
+        let tensors = [
+            ("source_ends", Dtype::I64, vec![self.rows], &mut self.source_ends),
+            ("embeddings", Dtype::F32, vec![self.rows, self.dimension], &mut self.embeddings),
+            ("sources", Dtype::U8, vec![self.source_bytes], &mut self.sources),
+        ];
+        let mut end = 0;
+        let infos = tensors.iter().map(|(name, dtype, shape, _)| {
+            let start = end;
+            end += shape.iter().product::<usize>() * dtype.bitsize() / 8;
+            (name.to_string(), TensorInfo { dtype: *dtype, shape: shape.clone(), data_offsets: (start, end) })
+        });
+        let mut metadata = FORMAT.metadata();
+        metadata.insert("model_fingerprint".into(), self.fingerprint.clone());
+        let mut header =
+            serde_json::to_vec(&Metadata::new(Some(metadata), infos.collect()).map_err(io::Error::other)?)?;
+        header.resize(header.len().next_multiple_of(8), b' ');
+
+        self.file.write_all(&(header.len() as u64).to_le_bytes())?;
+        self.file.write_all(&header)?;
+        for (.., spool) in tensors {
+            spool.rewind()?;
+            io::copy(spool.get_mut(), &mut self.file)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,139 @@
+//! The model file: memory-mapped, and fully validated when it is opened.
+
+mod domains;
+pub(crate) mod graph;
+mod parameters;
+mod schema;
+mod validate;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::Xxh3;
+
+pub(crate) use self::domains::ChannelStatistics;
+use self::graph::Node;
+use self::parameters::Parameters;
+use self::schema::DomainTensors;
+pub use self::schema::{Domain, InputSpec};
+use crate::atomic_file::AtomicFile;
+use crate::container::{self, Bytes, Container, Format};
+use crate::error::{Error, FormatError, Result};
+
+pub(crate) const FORMAT: Format = Format { name: "reid-engine-model", version: 1 };
+
+/// A network with its weights and preprocessing. Clones are cheap and share the file.
+#[derive(Clone)]
+pub struct Model(Arc<Contents>);
+
+struct Contents {
+    container: Container,
+    architecture: String,
+    input: InputSpec,
+    domains: Vec<Domain>,
+    /// For each norm with domain statistics, in the order that they run.
+    domain_tensors: Vec<DomainTensors>,
+    nodes: Vec<Node>,
+}
+
+impl Model {
+    /// Opens and validates a model file.
+    ///
+    /// The file is memory-mapped. While the model lives, replace the file by renaming, never by writing into it.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open(container::map_file(path.as_ref())?, path.as_ref())
+    }
+
+    /// Validates a model that is already in memory. Errors call it `label`.
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static, label: &str) -> Result<Self> {
+        Self::open(Arc::new(bytes), label)
+    }
+
+    fn open(bytes: Bytes, path: impl Into<PathBuf>) -> Result<Self> {
+        let contents = Contents::read(bytes).map_err(|fault| Error::Format { path: path.into(), fault })?;
+        Ok(Self(Arc::new(contents)))
+    }
+
+    /// Writes the model file, whole or not at all.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let mut file = AtomicFile::create(path.as_ref())?;
+        file.write_all(self.0.container.bytes()).map_err(Error::io(path.as_ref()))?;
+        file.commit()
+    }
+
+    /// The exporter's label for the network, such as `cfd-r50`.
+    pub fn architecture(&self) -> &str {
+        &self.0.architecture
+    }
+
+    /// The size and normalisation of the network's input.
+    pub fn input(&self) -> &InputSpec {
+        &self.0.input
+    }
+
+    /// The data sets and cameras that have their own statistics.
+    pub fn domains(&self) -> &[Domain] {
+        &self.0.domains
+    }
+
+    /// The number of values in an embedding.
+    pub fn dimension(&self) -> usize {
+        self.0.nodes.last().map_or(0, |embedding| embedding.shape.channels)
+    }
+
+    /// The number of values in all tensors.
+    pub fn parameter_count(&self) -> usize {
+        self.0.tensors().map(|(_, tensor)| tensor.len()).sum()
+    }
+
+    /// Identifies the embedding space: embeddings can be compared when their models' fingerprints are equal.
+    ///
+    /// Cameras added by [`adapt`](crate::adapt) do not change it. It guards against mix-ups, not against forgery.
+    pub fn fingerprint(&self) -> String {
+        let contents = &self.0;
+        let mut hash = Xxh3::new();
+        for key in ["input", "graph"] {
+            hash.update(contents.container.text(key).unwrap_or_default().as_bytes());
+        }
+        for (name, tensor) in contents.tensors() {
+            hash.update(name.as_bytes());
+            if contents.domain_tensors.iter().any(|tensors| tensors.names().contains(&&name)) {
+                contents.trained_rows(&tensor).iter().for_each(|row| hash.update(bytemuck::cast_slice(row)));
+            } else {
+                hash.update(tensor.bytes());
+            }
+        }
+        format!("{:032x}", hash.digest128())
+    }
+
+    pub(crate) fn nodes(&self) -> &[Node] {
+        &self.0.nodes
+    }
+}
+
+impl Contents {
+    fn read(bytes: Bytes) -> Result<Self, FormatError> {
+        let container = Container::open(bytes, &FORMAT)?;
+        let input = container.json("input")?;
+        validate::check_input(&input)?;
+        let domains: Vec<Domain> = container.json("domains")?;
+        validate::check_domains(&domains)?;
+        let stored: Vec<schema::Node> = container.json("graph")?;
+        let nodes = validate::resolve(&stored, &input, Parameters::new(&container, &domains))?;
+        let architecture = container.text("architecture")?.to_owned();
+        Ok(Self { container, architecture, input, domains, domain_tensors: domains::tensors_in(stored), nodes })
+    }
+
+    fn tensors(&self) -> impl Iterator<Item = (String, container::Tensor)> {
+        let names = self.container.sorted_names().into_iter();
+        names.filter_map(|name| self.container.tensor(&name).ok().map(|tensor| (name, tensor)))
+    }
+}
+
+impl std::fmt::Debug for Model {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut fields = formatter.debug_struct("Model");
+        fields.field("architecture", &self.architecture()).field("input", self.input()).finish_non_exhaustive()
+    }
+}

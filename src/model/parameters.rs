@@ -1,0 +1,114 @@
+//! Reads the tensors that a graph names, checking each and remembering which were used.
+
+use std::collections::HashSet;
+
+use safetensors::Dtype;
+
+use super::graph::{Affine, Excitation, NORM_EPSILON, Norm, SPATIAL_KERNEL, SpatialGate, Statistics};
+use super::schema::{self, Domain, DomainTensors};
+use crate::container::{Container, Tensor};
+use crate::error::{FormatError, Result};
+
+pub(super) struct Parameters<'a> {
+    container: &'a Container,
+    domains: &'a [Domain],
+    used: HashSet<String>,
+}
+
+pub(super) fn bad_values(name: &str, cause: impl Into<String>) -> FormatError {
+    FormatError::TensorValues { name: name.into(), cause: cause.into() }
+}
+
+impl<'a> Parameters<'a> {
+    pub fn new(container: &'a Container, domains: &'a [Domain]) -> Self {
+        Self { container, domains, used: HashSet::new() }
+    }
+
+    pub fn tensor(&mut self, name: &str, shape: &[Option<usize>]) -> Result<Tensor, FormatError> {
+        let tensor = self.container.tensor(name)?;
+        if !matches!(tensor.dtype, Dtype::F16 | Dtype::F32) {
+            return Err(bad_values(name, format!("is {}, but F16 or F32 is needed", tensor.dtype)));
+        }
+        tensor.expect_shape(name, shape)?;
+        if self.used.insert(name.into()) && !tensor.is_finite() {
+            return Err(bad_values(name, "holds NaN or infinity"));
+        }
+        Ok(tensor)
+    }
+
+    pub fn vector(&mut self, name: &str, length: usize) -> Result<Vec<f32>, FormatError> {
+        Ok(self.tensor(name, &[Some(length)])?.values())
+    }
+
+    pub fn affine(&mut self, names: &schema::Affine, channels: usize) -> Result<Affine, FormatError> {
+        Ok(Affine { weight: self.vector(&names.weight, channels)?, bias: self.vector(&names.bias, channels)? })
+    }
+
+    pub fn norm(&mut self, names: Option<&schema::Norm>, channels: usize) -> Result<Norm, FormatError> {
+        let mut norm = Norm::identity(channels);
+        let Some(names) = names else { return Ok(norm) };
+        norm.statistics = match &names.statistics {
+            schema::Statistics::Domain(tensors) => Statistics::Domain(self.domain_rows(tensors, channels)?),
+            schema::Statistics::Instance(affine) => Statistics::Instance(self.affine(affine, channels)?),
+            schema::Statistics::Folded(affine) => Statistics::Folded(self.affine(affine, channels)?),
+        };
+        if let Some(centre) = &names.centre {
+            norm.centre = self.vector(centre, channels)?;
+        }
+        if let Some(gate) = &names.gate {
+            norm.gate = self.affine(gate, channels)?;
+        }
+        Ok(norm)
+    }
+
+    fn domain_rows(&mut self, names: &DomainTensors, channels: usize) -> Result<Vec<Affine>, FormatError> {
+        let trained = self.domains.iter().filter(|domain| domain.trained).count();
+        if trained == 0 {
+            let cause = "per-domain statistics need a trained domain".into();
+            return Err(FormatError::Metadata { key: "domains", cause });
+        }
+        let shape = [Some(self.domains.len()), Some(channels)];
+        let [weight, bias, mean, variance] = names.names().map(|name| self.tensor(name, &shape));
+        let [weight, bias, mean, variance] = [weight?, bias?, mean?, variance?].map(|tensor| tensor.values());
+        if variance.iter().any(|&variance| variance < 0.0) {
+            return Err(bad_values(&names.variance, "holds a negative variance"));
+        }
+
+        let mut rows = vec![Affine::uniform(channels, 0.0, 0.0); 1 + self.domains.len()];
+        for i in 0..weight.len() {
+            let (domain, channel) = (i / channels, i % channels);
+            let scale = weight[i] / (variance[i] + NORM_EPSILON).sqrt();
+            let shift = bias[i] - scale * mean[i];
+            (rows[1 + domain].weight[channel], rows[1 + domain].bias[channel]) = (scale, shift);
+            if self.domains[domain].trained {
+                rows[0].weight[channel] += scale / trained as f32;
+                rows[0].bias[channel] += shift / trained as f32;
+            }
+        }
+        Ok(rows)
+    }
+
+    pub fn excitation(&mut self, names: &schema::Split, channels: usize) -> Result<Excitation, FormatError> {
+        let squeeze = self.tensor(&names.fc1.weight, &[None, Some(channels)])?;
+        let hidden = squeeze.shape[0];
+        if hidden > channels {
+            return Err(bad_values(&names.fc1.weight, "has more hidden units than channels"));
+        }
+        let expand = self.tensor(&names.fc2.weight, &[Some(channels), Some(hidden)])?.values();
+        let transposed = (0..hidden).flat_map(|unit| expand.iter().skip(unit).step_by(hidden).copied()).collect();
+        Ok(Excitation {
+            squeeze: Affine { weight: squeeze.values(), bias: self.vector(&names.fc1.bias, hidden)? },
+            expand: Affine { weight: transposed, bias: self.vector(&names.fc2.bias, channels)? },
+        })
+    }
+
+    pub fn spatial_gate(&mut self, names: &schema::Affine) -> Result<SpatialGate, FormatError> {
+        let weight = self.tensor(&names.weight, &[1, 2, SPATIAL_KERNEL, SPATIAL_KERNEL].map(Some))?.values();
+        Ok(SpatialGate { weight, bias: self.vector(&names.bias, 1)?[0] })
+    }
+
+    pub fn expect_all_used(&self) -> Result<(), FormatError> {
+        let unused = self.container.sorted_names().into_iter().find(|name| !self.used.contains(name));
+        unused.map_or(Ok(()), |name| Err(FormatError::UnusedTensor(name)))
+    }
+}

@@ -1,0 +1,127 @@
+//! The JSON in a model's metadata, as `docs/model-format.md` specifies it. Strings here are names of tensors or nodes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::pixels::{Crop, ResizeFilter, resize_to_rgb};
+
+/// What a model expects of its input. The engine does all of this itself.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct InputSpec {
+    /// The height that every crop is stretched to.
+    pub height: usize,
+    /// The width that every crop is stretched to.
+    pub width: usize,
+    /// Subtracted from red, green and blue after they are scaled to 0..1.
+    pub mean: [f32; 3],
+    /// Divides red, green and blue after that.
+    pub std: [f32; 3],
+    /// The filter that the model was trained with.
+    pub resize: ResizeFilter,
+}
+
+impl InputSpec {
+    /// The packed RGB pixels that the network sees for `crop`. Embedding them gives the same bits as embedding `crop`.
+    pub fn resized(&self, crop: &Crop) -> Vec<u8> {
+        resize_to_rgb(crop, self.resize, self.width, self.height)
+    }
+
+    /// Normalisation as level * scale + shift.
+    pub(crate) fn scale_and_shift(&self) -> ([f32; 3], [f32; 3]) {
+        (self.std.map(|std| 1.0 / (255.0 * std)), std::array::from_fn(|i| -self.mean[i] / self.std[i]))
+    }
+}
+
+/// A data set or camera with its own CSBN statistics.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Domain {
+    /// What [`Crop::in_domain`](crate::Crop::in_domain) calls it.
+    pub name: String,
+    /// Whether it was a training domain, and so is part of the mean path.
+    pub trained: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Node {
+    pub name: String,
+    pub input: String,
+    #[serde(flatten)]
+    pub op: Op,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
+#[expect(clippy::large_enum_variant, reason = "parsed once and dropped")]
+pub(super) enum Op {
+    Conv(Conv),
+    MaxPool { kernel: usize, stride: usize, padding: usize },
+    Cfd { csbn: Option<Norm>, splits: Vec<Split>, cin: Option<Norm> },
+    Gem { p: String },
+    Embedding { neck: Option<Affine> },
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Conv {
+    pub weight: String,
+    pub bias: String,
+    pub stride: usize,
+    pub padding: usize,
+    pub residual: Option<String>,
+    pub activation: Option<Activation>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Activation {
+    Relu,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Affine {
+    pub weight: String,
+    pub bias: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Norm {
+    pub statistics: Statistics,
+    pub centre: Option<String>,
+    pub gate: Option<Affine>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
+pub(super) enum Statistics {
+    Domain(DomainTensors),
+    Instance(Affine),
+    Folded(Affine),
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct DomainTensors {
+    pub weight: String,
+    pub bias: String,
+    pub mean: String,
+    pub variance: String,
+}
+
+impl DomainTensors {
+    pub fn names(&self) -> [&String; 4] {
+        [&self.weight, &self.bias, &self.mean, &self.variance]
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Split {
+    pub fc1: Affine,
+    pub fc2: Affine,
+    pub spatial: Option<Affine>,
+}

@@ -1,0 +1,183 @@
+//! Turns the stored graph into a validated one. What passes here cannot take a kernel out of bounds.
+
+use std::collections::{HashMap, HashSet};
+
+use super::graph::{Affine, Cfd, Filter, Node, Op, Shape, Statistics, Window, reader_counts};
+use super::parameters::{Parameters, bad_values};
+use super::schema::{self, Activation, Domain, InputSpec};
+use crate::error::{FormatError, Result};
+
+const MAX_INPUT_SIDE: usize = 2048;
+const MAX_NODES: usize = 4096;
+const MAX_CHANNELS: usize = 4096;
+const MAX_WINDOW: usize = 16;
+const MAX_MAP_VALUES: usize = 1 << 26;
+/// Kernels move eight channels at a time.
+const CHANNEL_MULTIPLE: usize = 8;
+
+pub(super) fn check_input(input: &InputSpec) -> Result<(), FormatError> {
+    let fail = |cause| Err(FormatError::Metadata { key: "input", cause });
+    if ![input.height, input.width].iter().all(|side| (1..=MAX_INPUT_SIDE).contains(side)) {
+        return fail(format!("{}x{} is not within 1 to {MAX_INPUT_SIDE} a side", input.height, input.width));
+    }
+    let (scale, shift) = input.scale_and_shift();
+    if !scale.iter().all(|&scale| scale > 0.0 && scale.is_finite()) || !shift.iter().all(|shift| shift.is_finite()) {
+        return fail("mean must be finite, and std positive".into());
+    }
+    Ok(())
+}
+
+pub(super) fn check_domains(domains: &[Domain]) -> Result<(), FormatError> {
+    let mut seen = HashSet::new();
+    match domains.iter().find(|domain| domain.name.is_empty() || !seen.insert(&domain.name)) {
+        Some(Domain { name, .. }) => {
+            Err(FormatError::Metadata { key: "domains", cause: format!("the name {name:?} is empty or repeated") })
+        }
+        None => Ok(()),
+    }
+}
+
+pub(super) fn resolve(
+    stored: &[schema::Node],
+    input: &InputSpec,
+    parameters: Parameters,
+) -> Result<Vec<Node>, FormatError> {
+    if stored.len() > MAX_NODES || !matches!(stored.last().map(|node| &node.op), Some(schema::Op::Embedding { .. })) {
+        let cause = format!("it must end with an embedding, and have at most {MAX_NODES} nodes");
+        return Err(FormatError::Metadata { key: "graph", cause });
+    }
+    let shape = Shape { height: input.height, width: input.width, channels: 3 };
+    let image = Node { name: "image".into(), op: Op::Image, input: 0, shape };
+    let mut resolver = Resolver { parameters, nodes: vec![image], indices: HashMap::from([("image", 0)]), current: "" };
+    for node in stored {
+        resolver.push(node)?;
+    }
+    let Resolver { nodes, parameters, .. } = resolver;
+    if let Some(unread) = reader_counts(&nodes)[..nodes.len() - 1].iter().position(|&readers| readers == 0) {
+        return Err(FormatError::Node { node: nodes[unread].name.clone(), cause: "nothing reads it".into() });
+    }
+    parameters.expect_all_used()?;
+    Ok(nodes)
+}
+
+struct Resolver<'a> {
+    parameters: Parameters<'a>,
+    nodes: Vec<Node>,
+    indices: HashMap<&'a str, usize>,
+    current: &'a str,
+}
+
+impl<'a> Resolver<'a> {
+    fn fault(&self, cause: impl Into<String>) -> FormatError {
+        FormatError::Node { node: self.current.into(), cause: cause.into() }
+    }
+
+    fn require(&self, holds: bool, cause: impl Into<String>) -> Result<(), FormatError> {
+        if holds { Ok(()) } else { Err(self.fault(cause)) }
+    }
+
+    fn push(&mut self, stored: &'a schema::Node) -> Result<(), FormatError> {
+        self.current = &stored.name;
+        let input = self.input_of(stored)?;
+        let from = self.nodes[input].shape;
+        let (op, shape) = match &stored.op {
+            schema::Op::Conv(conv) => self.conv(conv, from)?,
+            &schema::Op::MaxPool { kernel, stride, padding } => {
+                self.require(padding <= kernel / 2, "its padding is more than half its kernel")?;
+                let window = Window { height: kernel, width: kernel, stride, padding };
+                (Op::MaxPool(window), self.slide(window, from, from.channels)?)
+            }
+            schema::Op::Cfd { csbn, splits, cin } => {
+                (self.cfd(csbn.as_ref(), splits, cin.as_ref(), from.channels)?, from)
+            }
+            schema::Op::Gem { p } => match self.parameters.vector(p, 1)?[0] {
+                exponent if exponent > 0.0 => (Op::Gem { exponent }, Shape::rows(1, from.channels)),
+                exponent => return Err(bad_values(p, format!("is {exponent}, but GeM's exponent must be positive"))),
+            },
+            schema::Op::Embedding { neck } => {
+                let neck = neck.as_ref().map(|names| self.parameters.affine(names, from.channels)).transpose()?;
+                (Op::Embedding { neck: neck.unwrap_or_else(|| Affine::uniform(from.channels, 1.0, 0.0)) }, from)
+            }
+        };
+        let is_new = self.indices.insert(&stored.name, self.nodes.len()).is_none();
+        self.require(is_new, "an earlier node has the same name")?;
+        self.nodes.push(Node { name: stored.name.clone(), op, input, shape });
+        Ok(())
+    }
+
+    fn earlier(&self, name: &str) -> Result<usize, FormatError> {
+        self.indices.get(name).copied().ok_or_else(|| self.fault(format!("{name:?} is not an earlier node")))
+    }
+
+    fn is_feature_map(&self, node: usize) -> bool {
+        matches!(self.nodes[node].op, Op::Conv { .. } | Op::MaxPool(_) | Op::Cfd(_))
+    }
+
+    fn input_of(&self, stored: &schema::Node) -> Result<usize, FormatError> {
+        let input = self.earlier(&stored.input)?;
+        match stored.op {
+            _ if self.nodes.len() == 1 => {
+                self.require(matches!(stored.op, schema::Op::Conv(_)), "the first node must be a conv")
+            }
+            schema::Op::Embedding { .. } => {
+                self.require(matches!(self.nodes[input].op, Op::Gem { .. }), "its input must be pooled")
+            }
+            _ => self.require(self.is_feature_map(input), format!("its input {:?} is not a feature map", stored.input)),
+        }?;
+        Ok(input)
+    }
+
+    fn slide(&self, window: Window, from: Shape, channels: usize) -> Result<Shape, FormatError> {
+        let in_range = [window.height, window.width, window.stride].iter().all(|n| (1..=MAX_WINDOW).contains(n));
+        self.require(in_range, format!("its kernel and stride must be from 1 to {MAX_WINDOW}"))?;
+        self.require(window.padding < window.height.min(window.width), "its padding must be less than its kernel")?;
+        let too_small = || self.fault(format!("its {}x{} input is smaller than its kernel", from.height, from.width));
+        let shape = window.slide(from, channels).ok_or_else(too_small)?;
+        self.require(shape.len() <= MAX_MAP_VALUES, format!("its output has more than {MAX_MAP_VALUES} values"))?;
+        Ok(shape)
+    }
+
+    fn conv(&mut self, conv: &schema::Conv, from: Shape) -> Result<(Op, Shape), FormatError> {
+        let weight = self.parameters.tensor(&conv.weight, &[None, Some(from.channels), None, None])?;
+        let channels = weight.shape[0];
+        self.require(
+            channels.is_multiple_of(CHANNEL_MULTIPLE) && channels <= MAX_CHANNELS,
+            format!(
+                "it has {channels} output channels; a multiple of {CHANNEL_MULTIPLE} up to {MAX_CHANNELS} is needed"
+            ),
+        )?;
+        let window =
+            Window { height: weight.shape[2], width: weight.shape[3], stride: conv.stride, padding: conv.padding };
+        let shape = self.slide(window, from, channels)?;
+        let residual = conv.residual.as_deref().map(|name| self.earlier(name)).transpose()?;
+        if let Some(residual) = residual {
+            let found = self.nodes[residual].shape;
+            let fits = self.is_feature_map(residual) && found == shape;
+            self.require(fits, format!("its residual must be a feature map of {shape:?}, but is {found:?}"))?;
+        }
+        let bias = self.parameters.vector(&conv.bias, channels)?;
+        let relu = conv.activation == Some(Activation::Relu);
+        Ok((Op::Conv { filter: Filter { weight, window }, bias, residual, relu }, shape))
+    }
+
+    fn cfd(
+        &mut self,
+        csbn: Option<&schema::Norm>,
+        splits: &[schema::Split],
+        cin: Option<&schema::Norm>,
+        channels: usize,
+    ) -> Result<Op, FormatError> {
+        self.require(matches!(splits.len(), 1 | 2), "it must have one split or two")?;
+        let spatial: Vec<_> = splits.iter().filter_map(|split| split.spatial.as_ref()).collect();
+        self.require(spatial.is_empty() || spatial.len() == splits.len(), "only one of its splits is spatial")?;
+        let parameters = &mut self.parameters;
+        let cfd = Cfd {
+            csbn: parameters.norm(csbn, channels)?,
+            splits: splits.iter().map(|split| parameters.excitation(split, channels)).collect::<Result<_, _>>()?,
+            spatial_gates: spatial.iter().map(|names| parameters.spatial_gate(names)).collect::<Result<_, _>>()?,
+            cin: parameters.norm(cin, channels)?,
+        };
+        self.require(!matches!(cfd.cin.statistics, Statistics::Domain(_)), "only `csbn` can have domain statistics")?;
+        Ok(Op::Cfd(Box::new(cfd)))
+    }
+}

@@ -1,0 +1,132 @@
+//! Planning, done once for each engine: graph nodes become fused steps, and their values get places in one arena.
+
+mod arena;
+mod step;
+
+pub(crate) use self::arena::Arena;
+pub(crate) use self::step::{Conv, Operator, Step, Value, table};
+use crate::model::graph::{Cfd, Excitation, Filter, Node, Norm, Op, Shape, SpatialGate, reader_counts};
+
+/// Steps in the order that they run. The last one's output is the result.
+#[derive(Clone)]
+pub(crate) struct Plan {
+    pub image: Value,
+    pub steps: Vec<Step>,
+}
+
+impl Plan {
+    pub fn new(nodes: &[Node]) -> Self {
+        let image = Value { index: 0, shape: nodes[0].shape, is_feature_map: true };
+        let mut planner = Planner { steps: Vec::new(), node: "" };
+        let projections = projections(nodes);
+        // A projection that is merged into its reader has no value of its own, and keeps this placeholder.
+        let mut values = vec![image; nodes.len()];
+        for (index, node) in nodes.iter().enumerate() {
+            planner.node = &node.name;
+            let input = values[node.input];
+            values[index] = match &node.op {
+                Op::Image => continue,
+                Op::Conv { .. } if projections[index].is_some() => continue,
+                Op::Conv { filter, bias, residual, relu } => {
+                    let mut conv = Conv { filters: vec![filter.clone()], bias: bias.clone(), relu: *relu };
+                    let second_input = residual.map(|residual| match projections[residual] {
+                        Some((filter, bias)) => {
+                            conv.filters.push(filter.clone());
+                            conv.bias.iter_mut().zip(bias).for_each(|(sum, bias)| *sum += bias);
+                            values[nodes[residual].input]
+                        }
+                        None => values[residual],
+                    });
+                    planner.push(Operator::Conv(conv), [input].into_iter().chain(second_input), node.shape)
+                }
+                Op::MaxPool(window) => planner.push(Operator::MaxPool(*window), [input], node.shape),
+                Op::Cfd(cfd) if cfd.spatial_gates.is_empty() => planner.folded_cfd(cfd, input),
+                Op::Cfd(cfd) => planner.spatial_cfd(cfd, input),
+                &Op::Gem { exponent } => planner.push(Operator::Gem { exponent }, [input], node.shape),
+                Op::Embedding { neck } => planner.push(Operator::Embedding { neck: neck.clone() }, [input], node.shape),
+            };
+        }
+        Self { image, steps: planner.steps }
+    }
+
+    /// The plan up to and including one step.
+    pub fn through(&self, last_step: usize) -> Self {
+        Self { image: self.image, steps: self.steps[..=last_step].to_vec() }
+    }
+
+    pub fn output(&self) -> Value {
+        self.steps.last().map_or(self.image, |step| step.output)
+    }
+}
+
+/// For each node, its filter and bias if it is a projection shortcut: a linear convolution read only as one residual.
+/// Those run as more K of their reader, which saves writing a map and reading it back.
+fn projections(nodes: &[Node]) -> Vec<Option<(&Filter, &[f32])>> {
+    let readers = reader_counts(nodes);
+    let mut found = vec![None; nodes.len()];
+    for node in nodes {
+        if let Op::Conv { residual: Some(shortcut), .. } = node.op
+            && let Op::Conv { filter, bias, residual: None, relu: false } = &nodes[shortcut].op
+            && readers[shortcut] == 1
+            && nodes[shortcut].input != 0
+        {
+            found[shortcut] = Some((filter, bias.as_slice()));
+        }
+    }
+    found
+}
+
+struct Planner<'a> {
+    steps: Vec<Step>,
+    node: &'a str,
+}
+
+impl Planner<'_> {
+    fn push(&mut self, operator: Operator, inputs: impl IntoIterator<Item = Value>, shape: Shape) -> Value {
+        let output = Value { index: self.steps.len() + 1, shape, is_feature_map: operator.writes_feature_map() };
+        self.steps.push(Step { node: self.node.into(), operator, inputs: inputs.into_iter().collect(), output });
+        output
+    }
+
+    fn moments(&mut self, norm: Norm, map: Value) -> Value {
+        self.push(Operator::Csbn(norm), [map], Shape::rows(table::MOMENT_ROWS, map.shape.channels))
+    }
+
+    fn split(&mut self, excitations: Vec<Excitation>, cin: Norm, moments: Value) -> Value {
+        let shape = Shape::rows(table::SPLIT_ROWS, moments.shape.channels);
+        self.push(Operator::Split { excitations, cin }, [moments], shape)
+    }
+
+    /// Channel masks only rescale T, so the parts of the splits never need to exist.
+    fn folded_cfd(&mut self, cfd: &Cfd, input: Value) -> Value {
+        let moments = self.moments(cfd.csbn.clone(), input);
+        let split = self.split(cfd.splits.clone(), cfd.cin.clone(), moments);
+        self.push(Operator::Cin, [input, moments, split], input.shape)
+    }
+
+    /// Spatial masks differ from pixel to pixel, so each part is written out.
+    fn spatial_cfd(&mut self, cfd: &Cfd, input: Value) -> Value {
+        let moments = self.moments(cfd.csbn.clone(), input);
+        let calibrated = self.push(Operator::Normalise, [input, moments], input.shape);
+        let first = self.mask_inputs(&cfd.splits[0], calibrated, moments);
+        let mut relevant = self.mask(&cfd.spatial_gates[0], first, false);
+        let mut bypass = None;
+        if let (Some(excitation), Some(gate)) = (cfd.splits.get(1), cfd.spatial_gates.get(1)) {
+            let moments = self.moments(Norm::identity(input.shape.channels), relevant);
+            let second = self.mask_inputs(excitation, relevant, moments);
+            bypass = Some(self.mask(gate, second, false));
+            relevant = self.mask(gate, second, true);
+        }
+        let moments = self.moments(cfd.cin.clone(), relevant);
+        self.push(Operator::Normalise, [relevant, moments].into_iter().chain(bypass), input.shape)
+    }
+
+    fn mask_inputs(&mut self, excitation: &Excitation, map: Value, moments: Value) -> [Value; 3] {
+        let channel_gate = self.split(vec![excitation.clone()], Norm::identity(map.shape.channels), moments);
+        [map, channel_gate, self.push(Operator::PixelSummary, [map], Shape { channels: 2, ..map.shape })]
+    }
+
+    fn mask(&mut self, gate: &SpatialGate, inputs: [Value; 3], is_complement: bool) -> Value {
+        self.push(Operator::SpatialMask { gate: gate.clone(), is_complement }, inputs, inputs[0].shape)
+    }
+}

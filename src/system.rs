@@ -1,0 +1,37 @@
+//! What this build contains, and what the machine offers.
+
+use crate::backend::cpu::Isa;
+use crate::backend::cuda::{self, Gpu};
+
+/// A report for `doctor`, logs and bug reports.
+#[derive(Clone, Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct System {
+    /// The instruction set that the CPU back end uses here.
+    pub cpu_instructions: &'static str,
+    /// The CUDA release that compiled the kernels, unless this build is CPU-only.
+    pub cuda_toolkit: Option<&'static str>,
+    /// The GPU architectures that have machine code in this build, such as `sm_87`.
+    pub cuda_architectures: Vec<&'static str>,
+    /// The newest CUDA release that the driver supports, if there is a driver.
+    pub cuda_driver: Option<String>,
+    /// The GPUs that the driver reports.
+    pub gpus: Vec<Gpu>,
+    /// Why they could not be listed.
+    pub cuda_problem: Option<String>,
+}
+
+impl System {
+    /// Looks, without opening any GPU.
+    pub fn probe() -> Self {
+        let gpus = cuda::gpus();
+        Self {
+            cpu_instructions: Isa::detect().name(),
+            cuda_toolkit: Some(cuda::BUILT_TOOLKIT).filter(|release| !release.is_empty()),
+            cuda_architectures: cuda::BUILT_ARCHITECTURES.split_whitespace().collect(),
+            cuda_driver: cuda::driver_version().ok().map(|(major, minor)| format!("{major}.{minor}")),
+            cuda_problem: gpus.as_ref().err().map(ToString::to_string),
+            gpus: gpus.unwrap_or_default(),
+        }
+    }
+}
