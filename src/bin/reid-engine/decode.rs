@@ -1,11 +1,11 @@
 //! Decodes a picture to upright RGB. The content decides the format, not the name.
 
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
+use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, RgbImage};
 use reid_engine::{Crop, Image, InputSpec, MAX_IMAGE_SIDE, PixelFormat};
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::bytestream::ZCursor;
@@ -19,15 +19,22 @@ pub fn decode(path: &Path) -> Result<RgbImage> {
         None => bail!("not a JPEG, PNG, BMP or WebP image"),
         Some(ImageFormat::Jpeg) => decode_jpeg(reader.into_inner())?,
         Some(_) => {
-            let mut decoder = reader.into_decoder()?;
+            let mut decoder = reader.into_decoder().map_err(explain)?;
             let (width, height) = decoder.dimensions();
             check_size(width as usize, height as usize)?;
-            let orientation = decoder.orientation()?;
-            (DynamicImage::from_decoder(decoder)?, orientation)
+            let orientation = decoder.orientation().map_err(explain)?;
+            (DynamicImage::from_decoder(decoder).map_err(explain)?, orientation)
         }
     };
     image.apply_orientation(orientation);
     Ok(image.into_rgb8())
+}
+
+fn explain(error: ImageError) -> anyhow::Error {
+    match error {
+        ImageError::IoError(cause) if cause.kind() == ErrorKind::UnexpectedEof => anyhow!("the image is cut short"),
+        other => other.into(),
+    }
 }
 
 /// `image` would fill the rest of a cut-off JPEG with grey, and that would be embedded in silence.
@@ -38,8 +45,8 @@ fn decode_jpeg(mut file: impl Read) -> Result<(DynamicImage, Orientation)> {
     let mut decoder = JpegDecoder::new_with_options(ZCursor::new(&bytes), options);
     decoder.set_incremental_mode(true);
     let explain = |error: zune_jpeg::errors::DecodeErrors| match error.is_recoverable_eof() {
-        true => anyhow::anyhow!("the JPEG is cut short"),
-        false => anyhow::anyhow!("the JPEG is damaged: {}", error.to_string().trim()),
+        true => anyhow!("the JPEG is cut short"),
+        false => anyhow!("the JPEG is damaged: {}", error.to_string().trim()),
     };
     decoder.decode_headers().map_err(explain)?;
     let (width, height) = decoder.dimensions().context("the JPEG has no size")?;

@@ -1,0 +1,7 @@
+//! The library through its public API.
+
+mod adapt;
+#[path = "../common/mod.rs"]
+mod common;
+mod engine;
+mod model_file;
