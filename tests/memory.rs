@@ -1,4 +1,5 @@
 //! Memory stays flat over a long stream. The tests take turns, because they read the whole process's counters.
+#![cfg(target_os = "linux")]
 
 mod common;
 
@@ -44,13 +45,20 @@ fn in_use(device: Device) -> (usize, usize) {
     (LIVE_BYTES.load(Relaxed), on_device.unwrap_or(0))
 }
 
+/// The CPU back end maps pages for its buffers, which the allocator does not see.
+fn resident_kilobytes() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+}
+
 /// `work` runs once to warm up, then `times` more.
 fn assert_flat(device: Device, times: usize, host_slack: usize, mut work: impl FnMut()) {
     work();
-    let before = in_use(device);
+    let (before, resident) = (in_use(device), resident_kilobytes());
     (0..times).for_each(|_| work());
     let after = in_use(device);
     assert!(after.0 <= before.0 + host_slack && after.1 <= before.1, "{before:?} grew to {after:?}");
+    assert!(device != Device::Cpu || resident_kilobytes() <= resident + 4_000);
 }
 
 /// One thread, so that no other is still starting or ending when memory is counted.

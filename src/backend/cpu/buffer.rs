@@ -1,22 +1,32 @@
-//! Floats that start on a cache line, so that no vector load straddles two.
+//! Memory for the operators: aligned floats, and an output that several tasks write at once.
 
+use std::alloc::{Layout, handle_alloc_error};
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+
+use memmap2::MmapMut;
 
 /// Floats in a cache line.
 pub(super) const LINE: usize = 16;
 
-pub(super) struct AlignedBuffer {
-    values: Vec<f32>,
-    start: usize,
-    len: usize,
-}
+/// Floats on pages of their own, so that no vector load straddles two lines.
+pub(super) struct AlignedBuffer(MmapMut);
 
 impl AlignedBuffer {
     pub fn zeroed(len: usize) -> Self {
-        // Over-allocating plain floats keeps the allocator's lazily zeroed pages.
-        let values = vec![0.0; len + LINE];
-        let start = values.as_ptr().align_offset(LINE * size_of::<f32>()) % LINE;
-        Self { values, start, len }
+        let pages =
+            MmapMut::map_anon(len * size_of::<f32>()).unwrap_or_else(|_| handle_alloc_error(Layout::new::<f32>()));
+        // Weights stream past once an image, and small pages would make that a stream of TLB misses. It is only a hint.
+        #[cfg(target_os = "linux")]
+        let _ = pages.advise(memmap2::Advice::HugePage);
+        Self(pages)
+    }
+
+    /// The contents are lost if it has to grow.
+    pub fn grow_to(&mut self, len: usize) {
+        if self.len() < len {
+            *self = Self::zeroed(len);
+        }
     }
 }
 
@@ -24,12 +34,28 @@ impl Deref for AlignedBuffer {
     type Target = [f32];
 
     fn deref(&self) -> &[f32] {
-        &self.values[self.start..][..self.len]
+        bytemuck::cast_slice(&self.0)
     }
 }
 
 impl DerefMut for AlignedBuffer {
     fn deref_mut(&mut self) -> &mut [f32] {
-        &mut self.values[self.start..][..self.len]
+        bytemuck::cast_slice_mut(&mut self.0)
+    }
+}
+
+/// Tasks write rectangles of one map that do not overlap, which slices cannot express.
+pub(super) struct SharedOutput<'a>(*mut f32, PhantomData<&'a mut [f32]>);
+
+// SAFETY: it only hands out raw pointers, and whoever writes through one vouches that no other task does.
+unsafe impl Sync for SharedOutput<'_> {}
+
+impl<'a> SharedOutput<'a> {
+    pub fn new(map: &'a mut [f32]) -> Self {
+        Self(map.as_mut_ptr(), PhantomData)
+    }
+
+    pub fn at(&self, offset: usize) -> *mut f32 {
+        self.0.wrapping_add(offset)
     }
 }

@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::buffer::{AlignedBuffer, LINE};
-use super::gemm::{MAX_DEPTH, PANEL, ROW_PITCH, TILE_ROWS, Tile};
+use super::buffer::{AlignedBuffer, SharedOutput};
+use super::gemm::{self, PANEL, ROW_PITCH, TILE_ROWS, Tile};
 use super::isa::Isa;
 use crate::model::graph::{Filter, Shape, Window};
 use crate::plan::{Conv, Value};
@@ -22,7 +22,7 @@ thread_local! {
     static WINDOWS: RefCell<AlignedBuffer> = RefCell::new(AlignedBuffer::zeroed(BLOCK_ROWS * ROW_PITCH));
 }
 
-pub(crate) struct PackedConv {
+pub(super) struct PackedConv {
     passes: Vec<Pass>,
     /// Each pass's weights in turn, as `[panel][k][PANEL]`.
     weights: AlignedBuffer,
@@ -41,12 +41,6 @@ struct Pass {
     weights_start: usize,
 }
 
-/// Tasks write rectangles of one map that do not overlap, which slices cannot express.
-struct SharedOutput(*mut f32);
-
-// SAFETY: each task writes only its own rows and panels.
-unsafe impl Sync for SharedOutput {}
-
 impl PackedConv {
     pub fn new(conv: &Conv, inputs: &[Value], output: Shape) -> Self {
         let padded_channels = output.channels.next_multiple_of(PANEL);
@@ -55,9 +49,7 @@ impl PackedConv {
         let (mut passes, mut weights_start) = (Vec::new(), 0);
         for (input, filter) in conv.filters.iter().enumerate() {
             let (depth, values) = (depth_of(filter), filter.weight.values());
-            let pass_depth = depth.div_ceil(depth.div_ceil(MAX_DEPTH)).next_multiple_of(LINE);
-            for start in (0..depth).step_by(pass_depth) {
-                let k = start..depth.min(start + pass_depth);
+            for k in gemm::passes(depth) {
                 let pass = Pass { input, shape: inputs[input].shape, window: filter.window, k, weights_start };
                 weights_start += pass.k.len() * padded_channels;
                 pass.pack(&values, depth, &mut weights[pass.weights_start..weights_start]);
@@ -80,7 +72,7 @@ impl PackedConv {
         let block_panels = panels.div_ceil(wanted_tasks.div_ceil(row_blocks));
         let panel_blocks = panels.div_ceil(block_panels);
 
-        let output = SharedOutput(output.as_mut_ptr());
+        let output = SharedOutput::new(output);
         (0..row_blocks * panel_blocks).into_par_iter().with_max_len(1).for_each(|task| {
             let (first_row, first_panel) = (task % row_blocks * block_rows, task / row_blocks * block_panels);
             let rows = first_row..pixels.min(first_row + block_rows);
@@ -122,7 +114,7 @@ impl PackedConv {
             };
             for (tile, row) in rows.clone().step_by(TILE_ROWS).enumerate() {
                 let offset = row * pitch + panel * PANEL;
-                let output = output.0.wrapping_add(offset);
+                let output = output.at(offset);
                 let tile = Tile {
                     a: &windows[tile * TILE_ROWS * ROW_PITCH..],
                     panel: &self.weights[pass.panel(panel)],
@@ -137,8 +129,8 @@ impl PackedConv {
                     rows: TILE_ROWS.min(rows.end - row),
                     columns: PANEL.min(pitch - panel * PANEL),
                     floor: if is_last && self.relu { 0.0 } else { f32::NEG_INFINITY },
-                    // A tile fetches a quarter of the next panel.
-                    upcoming: self.weights.as_ptr().wrapping_add(upcoming.start + tile % 4 * upcoming.len() / 4),
+                    // A tile fetches half of the next panel.
+                    upcoming: self.weights.as_ptr().wrapping_add(upcoming.start + tile % 2 * upcoming.len() / 2),
                 };
                 // SAFETY: the tile lies inside the caller's block, since channels are a multiple of 8.
                 unsafe { tile.run(isa) };

@@ -1,5 +1,7 @@
 //! The register tile of the matrix product: up to 6 rows of A against a packed panel of 16 output channels.
 
+use std::ops::Range;
+
 use super::buffer::LINE;
 use super::isa::{Isa, Kind, at_least};
 
@@ -10,6 +12,12 @@ pub(super) const MAX_DEPTH: usize = 288;
 /// Floats between packed rows of A. An odd number of lines keeps the rows in different cache sets.
 pub(super) const ROW_PITCH: usize = MAX_DEPTH + LINE;
 const LANES: usize = 8;
+
+/// Cuts K into nearly equal stretches of at most `MAX_DEPTH`.
+pub(super) fn passes(depth: usize) -> Vec<Range<usize>> {
+    let len = depth.div_ceil(depth.div_ceil(MAX_DEPTH)).next_multiple_of(LINE);
+    (0..depth).step_by(len).map(|start| start..depth.min(start + len)).collect()
+}
 
 /// output = max(a * panel + bias + addend, floor), for `rows` rows of `columns` (8 or 16) channels.
 pub(super) struct Tile<'a> {
@@ -26,7 +34,7 @@ pub(super) struct Tile<'a> {
     pub rows: usize,
     pub columns: usize,
     pub floor: f32,
-    /// Weights to fetch for a later tile, one line for every four steps of K. Any address will do.
+    /// Weights to fetch for a later tile, one line for every two steps of K. Any address will do.
     pub upcoming: *const f32,
 }
 
@@ -81,7 +89,8 @@ impl Tile<'_> {
             }
             let depth = self.panel.len() / PANEL;
             for quad in 0..depth / 4 {
-                V::prefetch(self.upcoming.wrapping_add(quad * LINE));
+                V::prefetch(self.upcoming.wrapping_add(2 * quad * LINE));
+                V::prefetch(self.upcoming.wrapping_add((2 * quad + 1) * LINE));
                 for k in 0..4 {
                     self.accumulate(&mut sums, 4 * quad + k);
                 }

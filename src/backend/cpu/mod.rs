@@ -13,6 +13,8 @@ mod max_pool;
 mod operator;
 mod rewrite;
 mod spatial_mask;
+mod winograd;
+mod winograd_transform;
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};

@@ -2,6 +2,7 @@
 
 use super::conv::PackedConv;
 use super::isa::Isa;
+use super::winograd::WinogradConv;
 use super::{cfd, head, max_pool, spatial_mask};
 use crate::plan::{Operator, Step};
 
@@ -14,6 +15,10 @@ impl CpuOperator {
     pub fn new(step: &Step, isa: Isa) -> Self {
         let (from, to) = (step.inputs[0].shape, step.output.shape);
         Self(match step.operator.clone() {
+            Operator::Conv(conv) if WinogradConv::suits(&conv, from) => {
+                let packed = WinogradConv::new(&conv, from, isa);
+                Box::new(move |inputs, output, _| packed.run(isa, inputs, output))
+            }
             Operator::Conv(conv) => {
                 let packed = PackedConv::new(&conv, &step.inputs, to);
                 Box::new(move |inputs, output, _| packed.run(isa, inputs, output))

@@ -105,6 +105,9 @@ impl Maker {
         self.conv(&[(shape(2, 1, 16), square(3, 1, 1))], 40, false, false);
         self.conv(&[(shape(18, 17, 8), square(16, 1, 0))], 8, false, false);
         self.conv(&[(shape(6, 7, 8), Window { height: 5, width: 2, stride: 1, padding: 1 })], 16, false, false);
+        // Enough pixels for Winograd, with patches over both edges, a ragged last block, and two passes of K.
+        self.conv(&[(shape(18, 11, 8), square(3, 1, 1))], 88, false, true);
+        self.conv(&[(shape(13, 9, 296), square(3, 1, 1))], 24, true, true);
         // Projection shortcuts.
         self.conv(&[(shape(5, 3, 40), square(1, 1, 0)), (shape(9, 6, 72), square(1, 2, 0))], 120, false, true);
         self.conv(&[(shape(6, 5, 8), square(1, 1, 0)), (shape(6, 5, 16), square(3, 1, 1))], 32, false, true);
