@@ -19,10 +19,11 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable 'python[dev]'
 	touch $@
 
-# In a folder of its own, because PyTorch pins other versions of the same wheels.
+# In a folder of its own, because PyTorch pins other versions of the same wheels. Touching build.rs makes an
+# earlier CPU-only build look for nvcc again.
 .venv/cuda/installed: | $(BIN)/pip
 	$(BIN)/pip install --quiet --upgrade --target .venv/cuda $(NVCC_WHEELS)
-	touch $@
+	touch $@ build.rs
 
 build: setup
 	cargo build --release --locked

@@ -48,12 +48,7 @@ fn find_nvcc() -> Option<PathBuf> {
     let homes =
         ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(setting).map(|home| Path::new(&home).join("bin/nvcc"));
     let mut candidates = homes.chain(["nvcc", "/usr/local/cuda/bin/nvcc", LOCAL_NVCC].map(PathBuf::from));
-    let found = candidates.find(|nvcc| Command::new(nvcc).arg("--version").output().is_ok());
-    if found.is_none() && Path::new(".git").exists() {
-        // A checkout must notice a later `make setup`. Watching a missing file reruns this script on every build.
-        println!("cargo::rerun-if-changed={LOCAL_NVCC}");
-    }
-    found
+    candidates.find(|nvcc| Command::new(nvcc).arg("--version").output().is_ok())
 }
 
 fn run(command: &mut Command) -> Result<String> {

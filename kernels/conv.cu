@@ -1,4 +1,5 @@
-// Convolution as an implicit GEMM: output = relu?(conv(main) + conv(shortcut)? + bias + residual?).
+// Convolution as an implicit GEMM: output = activation(conv(main) + conv(shortcut)? + bias + residual?).
+// A linear layer is a 1x1 convolution over tokens; the `lora_` kernels add the low-rank term of each image's adapter.
 //
 // A row of A is one output pixel's window, ordered (ky, kx, channel), and is gathered straight from the NHWC input.
 // A projection shortcut is more K: its window follows the main one, from the next slab on.
@@ -21,15 +22,18 @@ struct Divisor {
     __device__ __forceinline__ int quotient(int n) const { return (__umulhi(n, multiplier) + n) >> shift; }
 };
 
+enum class Activation : int { NONE, RELU, GELU };
+
 struct ConvArgs {
     ConvSource main, shortcut;
     gemm::Weights weights;
+    gemm::Lora lora;
     const float* bias;
     const half* residual;
     half* output;
     int rows, channels;
     Divisor output_height, output_width;
-    int relu;
+    Activation activation;
     int tiles_across;
 };
 
@@ -72,6 +76,10 @@ struct WindowGather {
         step(gemm::copied_chunk() * CHUNK);
     }
 
+    __device__ __forceinline__ int image_of(int row) const {
+        return args.output_height.quotient(args.output_width.quotient(min(row, args.rows - 1)));
+    }
+
     __device__ __forceinline__ void step(int distance) {
 #pragma unroll 1
         for (channel += distance; channel >= source.channels; channel -= source.channels) {
@@ -96,7 +104,9 @@ struct WindowGather {
     }
 };
 
-struct BiasResidualRelu {
+__device__ __forceinline__ float gelu(float x) { return 0.5f * x * (1.0f + erff(0.70710678f * x)); }
+
+struct BiasResidualActivation {
     const ConvArgs& args;
 
     template <int Rows>
@@ -110,12 +120,16 @@ struct BiasResidualRelu {
                 residuals[r] = load_bits(args.residual + min(first_row + 8 * r, args.rows - 1) * args.channels + channel);
         }
         const Chunk bias = load_chunk(args.bias + channel);
-        const float floor = args.relu ? 0.0f : -INFINITY;
+        const float floor = args.activation == Activation::RELU ? 0.0f : -INFINITY;
 #pragma unroll
         for (int r = 0; r < Rows; ++r) {
             const Chunk residual = widen(residuals[r]);
 #pragma unroll
             for (int i = 0; i < CHUNK; ++i) sums[r][i] = at_least(sums[r][i] + bias[i] + residual[i], floor);
+            if (args.activation == Activation::GELU) {
+#pragma unroll
+                for (int i = 0; i < CHUNK; ++i) sums[r][i] = gelu(sums[r][i]);
+            }
             const int row = first_row + 8 * r;
             if (row < args.rows) store_chunk(args.output + row * args.channels + channel, sums[r]);
         }
@@ -128,15 +142,19 @@ __device__ __forceinline__ void convolve(const ConvArgs& args) {
     const int first_row = blockIdx.x / args.tiles_across * T::ROWS;
     const int first_column = blockIdx.x % args.tiles_across * T::COLUMNS;
     WindowGather<T::A_PASSES> gather(args, first_row);
-    gemm::run<T>(gather, args.weights, first_row, first_column, BiasResidualRelu{args});
+    gemm::run<T>(gather, args.weights, args.lora, first_row, first_column, BiasResidualActivation{args});
 }
 
-#define CONV_KERNEL(rows, columns, stages)                                                                \
-    extern "C" __global__ void __launch_bounds__(gemm::THREADS) conv_##rows##x##columns(ConvArgs args) { \
-        convolve<gemm::Tile<rows, columns, stages>>(args);                                                \
+#define CONV_KERNEL(name, ...)                                                        \
+    extern "C" __global__ void __launch_bounds__(gemm::THREADS) name(ConvArgs args) { \
+        convolve<gemm::Tile<__VA_ARGS__>>(args);                                      \
     }
 
-CONV_KERNEL(128, 128, 3)
-CONV_KERNEL(128, 64, 3)
-CONV_KERNEL(64, 64, 4)
-CONV_KERNEL(32, 64, 6)
+CONV_KERNEL(conv_128x128, 128, 128, 3)
+CONV_KERNEL(conv_128x64, 128, 64, 3)
+CONV_KERNEL(conv_64x64, 64, 64, 4)
+CONV_KERNEL(conv_32x64, 32, 64, 6)
+// Every tile across repeats the down projection, so these are as wide as they can be.
+CONV_KERNEL(lora8_64x128, 64, 128, 3, 8)
+CONV_KERNEL(lora8_32x128, 32, 128, 4, 8)
+CONV_KERNEL(lora16_64x128, 64, 128, 3, 16)

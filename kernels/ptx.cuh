@@ -42,6 +42,14 @@ __device__ __forceinline__ void load_matrices(uint32_t (&matrices)[4], const uin
                  : "memory");
 }
 
+// The same, with each matrix transposed.
+__device__ __forceinline__ void load_transposed(uint32_t (&matrices)[4], const uint4* row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+}
+
 __device__ __forceinline__ void mma_16x8x8(float (&sums)[4], uint32_t a_top, uint32_t a_bottom, uint32_t b) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])

@@ -1,9 +1,10 @@
 //! Files that appear whole or not at all.
 
+use std::fs::File;
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use tempfile::{Builder, NamedTempFile};
 
 use crate::error::{Error, Result};
 
@@ -17,18 +18,26 @@ pub struct AtomicFile {
 impl AtomicFile {
     /// Starts a hidden file beside `destination`.
     pub fn create(destination: impl Into<PathBuf>) -> Result<Self> {
-        let destination = destination.into();
+        // A plain new file, unlike tempfile's own, follows the user's umask.
+        let file =
+            Self::beside(destination.into(), |builder, folder| builder.make_in(folder, |path| File::create_new(path)))?;
+        if let Ok(old) = file.destination.metadata() {
+            file.writer.get_ref().as_file().set_permissions(old.permissions()).map_err(Error::io(&file.destination))?;
+        }
+        Ok(file)
+    }
+
+    /// The same, but only its owner can read it.
+    pub(crate) fn create_private(destination: impl Into<PathBuf>) -> Result<Self> {
+        Self::beside(destination.into(), |builder, folder| builder.tempfile_in(folder))
+    }
+
+    fn beside(destination: PathBuf, make: impl FnOnce(&Builder, &Path) -> io::Result<NamedTempFile>) -> Result<Self> {
         if destination.is_dir() {
             return Err(Error::io(destination)(io::ErrorKind::IsADirectory.into()));
         }
-        // A plain new file, unlike tempfile's owner-only one, follows the user's umask.
-        let file = tempfile::Builder::new()
-            .suffix(".partial")
-            .make_in(folder_of(&destination), |path| std::fs::File::create_new(path))
-            .map_err(Error::io(&destination))?;
-        if let Ok(old) = destination.metadata() {
-            file.as_file().set_permissions(old.permissions()).map_err(Error::io(&destination))?;
-        }
+        let destination = through_links(destination);
+        let file = make(Builder::new().suffix(".partial"), folder_of(&destination)).map_err(Error::io(&destination))?;
         Ok(Self { writer: BufWriter::new(file), destination })
     }
 
@@ -48,6 +57,23 @@ impl AtomicFile {
         let (file, _) = self.writer.into_parts();
         file.persist(&self.destination).map(drop).map_err(|failure| Error::io(self.destination)(failure.error))
     }
+}
+
+/// Waits for, and holds until it is dropped, the right to read a file and then replace it.
+///
+/// The lock is on a hidden file beside it, since the file itself is swapped for another by every writer.
+pub(crate) fn lock_beside(path: &Path) -> Result<File> {
+    let target = through_links(path.into());
+    let name = format!(".{}.lock", target.file_name().unwrap_or_default().display());
+    let lock =
+        File::options().append(true).create(true).open(folder_of(&target).join(name)).map_err(Error::io(path))?;
+    lock.lock().map_err(Error::io(path))?;
+    Ok(lock)
+}
+
+/// Renaming onto a link would leave whoever reads its target with the old file.
+fn through_links(path: PathBuf) -> PathBuf {
+    if path.is_symlink() { path.canonicalize().unwrap_or(path) } else { path }
 }
 
 pub(crate) fn folder_of(path: &Path) -> &Path {

@@ -137,6 +137,14 @@ impl Tensor {
         }
     }
 
+    pub fn expect(&self, name: &str, dtype: Dtype, shape: &[Option<usize>]) -> Result<(), FormatError> {
+        if self.dtype != dtype {
+            let cause = format!("is {}, but {dtype} is needed", self.dtype);
+            return Err(FormatError::TensorValues { name: name.into(), cause });
+        }
+        self.expect_shape(name, shape)
+    }
+
     /// Fails unless the shape is `expected`, in which `None` is any size but zero.
     pub fn expect_shape(&self, name: &str, expected: &[Option<usize>]) -> Result<(), FormatError> {
         let fits = |(&size, wanted): (&usize, &Option<usize>)| wanted.map_or(size > 0, |wanted| wanted == size);

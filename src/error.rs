@@ -17,7 +17,7 @@ pub enum Error {
         /// What the system said.
         cause: std::io::Error,
     },
-    /// A model or gallery is not valid.
+    /// A model, gallery or policy is not valid.
     #[error("{}: {fault}", path.display())]
     Format {
         /// The file, or the label given to bytes in memory.
@@ -36,6 +36,9 @@ pub enum Error {
     /// Pixels, a region or an option that cannot be used.
     #[error("{0}")]
     InvalidInput(String),
+    /// A forget policy does not suit the model, cannot be used yet, or refuses a change.
+    #[error("{0}")]
+    Policy(String),
     /// This build or machine cannot run the CUDA back end.
     #[error("CUDA is unavailable: {0}")]
     CudaUnavailable(String),

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use crate::engine::similarity;
+use crate::similarity::similarity;
 
 /// Queries that share one pass over the gallery.
 const QUERY_BLOCK: usize = 16;

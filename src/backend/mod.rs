@@ -10,6 +10,9 @@ use std::time::Duration;
 use crate::error::Result;
 use crate::pixels::Crop;
 
+/// The largest batch that an engine can be made for.
+pub const MAX_BATCH: usize = 1024;
+
 /// How many batches can be under way, so that one uploads while another runs.
 pub(crate) const SLOTS: usize = 2;
 

@@ -1,5 +1,8 @@
 //! What a call returns: one slot for each crop, in order.
 
+use crate::plan::route;
+use crate::similarity::similarity;
+
 /// Why one crop has no embedding. The others in its call are unharmed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -7,22 +10,53 @@ pub enum Rejection {
     /// A value in the network grew past what the device's numbers hold.
     #[error("the network overflowed on this image")]
     Overflow,
+    /// The crop shows someone whom the policy forgets. This is not a failure.
+    #[error("suppressed by the forget policy")]
+    Suppressed,
 }
 
 /// Unit-length embeddings, so the dot product of two is their cosine similarity.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Embeddings {
     values: Vec<f32>,
     rejections: Vec<Option<Rejection>>,
+    matched_policy: Vec<bool>,
     dimension: usize,
 }
 
 impl Embeddings {
-    pub(super) fn new(values: Vec<f32>, dimension: usize) -> Self {
-        // An overflow leaves NaN, or zeros if it was the length that overflowed.
-        let is_unit = |row: &[f32]| (similarity(row, row) - 1.0).abs() < 0.01;
-        let rejections = values.chunks(dimension).map(|row| (!is_unit(row)).then_some(Rejection::Overflow)).collect();
-        Self { values, rejections, dimension }
+    /// Each `result_len` of `results` is an embedding, and then its routes if there was a policy.
+    pub(super) fn new(results: Vec<f32>, result_len: usize, dimension: usize) -> Self {
+        let mut embeddings = Self {
+            values: Vec::with_capacity(results.len()),
+            rejections: Vec::new(),
+            matched_policy: Vec::new(),
+            dimension,
+        };
+        for (row, routes) in results.chunks(result_len).map(|result| result.split_at(dimension)) {
+            let route = routes.first().copied().unwrap_or(route::RETAIN);
+            // An overflow leaves NaN, or zeros if it was the length that overflowed.
+            let is_sound = route != route::OVERFLOW && (similarity(row, row) - 1.0).abs() < 0.01;
+            let rejection = if route == route::SUPPRESS {
+                Some(Rejection::Suppressed)
+            } else {
+                (!is_sound).then_some(Rejection::Overflow)
+            };
+            // A suppressed embedding is not kept at all.
+            embeddings.values.extend(row.iter().map(|&value| if rejection.is_none() { value } else { 0.0 }));
+            embeddings.rejections.push(rejection);
+            embeddings.matched_policy.push(route == route::FORGET || route == route::SUPPRESS);
+        }
+        embeddings
+    }
+
+    /// Whether a crop matched the policy, and so was suppressed or went through the forget adapter. That reveals that
+    /// an enrolled person was seen: use it to measure a policy, and keep it out of logs.
+    ///
+    /// # Panics
+    /// If `index` is not less than [`len`](Self::len).
+    pub fn matched_policy(&self, index: usize) -> bool {
+        self.matched_policy[index]
     }
 
     /// The number of crops.
@@ -54,14 +88,8 @@ impl Embeddings {
     }
 }
 
-/// The dot product, which for two embeddings of one model is their cosine similarity.
-///
-/// # Panics
-/// If their lengths differ.
-pub fn similarity(a: &[f32], b: &[f32]) -> f32 {
-    assert_eq!(a.len(), b.len(), "embeddings of different models cannot be compared");
-    // Independent sums let the compiler vectorise.
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<32>(), b.as_chunks::<32>());
-    let sums = a.iter().zip(b).fold([0.0; 32], |sums, (a, b)| std::array::from_fn(|i| sums[i] + a[i] * b[i]));
-    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
+impl std::fmt::Debug for Embeddings {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Embeddings({}x{})", self.len(), self.dimension)
+    }
 }

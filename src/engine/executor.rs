@@ -18,7 +18,7 @@ pub(crate) struct Executor {
     pub fallback_reason: Option<String>,
     pub max_batch: usize,
     backend: Box<dyn Backend>,
-    output_len: usize,
+    pub output_len: usize,
 }
 
 impl Executor {
@@ -31,7 +31,7 @@ impl Executor {
             fallback_reason: None,
             max_batch: options.max_batch,
             backend,
-            output_len: plan.output().shape.len(),
+            output_len: plan.result_len(),
         };
         match options.device {
             Device::Cpu => {

@@ -6,9 +6,10 @@ mod options;
 
 use std::time::Duration;
 
-pub use self::embeddings::{Embeddings, Rejection, similarity};
+pub use self::embeddings::{Embeddings, Rejection};
 pub(crate) use self::executor::Executor;
-pub use self::options::{Device, EngineOptions, MAX_BATCH, MAX_THREADS};
+use self::options::Forgetting;
+pub use self::options::{Device, EngineOptions, MAX_THREADS};
 use crate::error::{Error, Result};
 use crate::model::Model;
 use crate::pixels::Crop;
@@ -35,7 +36,13 @@ pub struct StepInfo {
 impl Engine {
     /// Plans the network and packs its weights. On CUDA, all device memory is allocated here.
     pub fn new(model: &Model, options: &EngineOptions) -> Result<Self> {
-        let plan = Plan::new(model.nodes());
+        let plan = match &options.forgetting {
+            Forgetting::Under(policy) => Plan::new(model.nodes()).routed(policy.router(model)?),
+            Forgetting::Unstated if model.has_adapters() => {
+                return Err(Error::Policy("the model has forget adapters, so it needs its policy".into()));
+            }
+            Forgetting::Unstated | Forgetting::Frozen => Plan::new(model.nodes()),
+        };
         let info =
             |step: &Step| StepInfo { node: step.node.clone(), operator: step.operator.name(), flops: step.flops() };
         Ok(Self { executor: Executor::new(model, &plan, options)?, steps: plan.steps.iter().map(info).collect() })
@@ -43,7 +50,7 @@ impl Engine {
 
     /// Embeds any number of crops. On one device, a crop's embedding does not depend on the others in the call.
     pub fn embed(&mut self, crops: &[Crop]) -> Result<Embeddings> {
-        Ok(Embeddings::new(self.executor.run(crops)?, self.model().dimension()))
+        Ok(Embeddings::new(self.executor.run(crops)?, self.executor.output_len, self.model().dimension()))
     }
 
     /// The model that it runs.

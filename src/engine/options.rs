@@ -1,11 +1,12 @@
 //! Where and how an engine runs.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
+use crate::backend::MAX_BATCH;
 use crate::error::{Error, Result};
+use crate::policy::Policy;
 
-/// The largest batch that an engine can be made for.
-pub const MAX_BATCH: usize = 1024;
 /// The most CPU threads that an engine can be given.
 pub const MAX_THREADS: usize = 1024;
 
@@ -46,12 +47,20 @@ pub struct EngineOptions {
     pub(super) device: Device,
     pub(super) max_batch: usize,
     pub(super) threads: usize,
+    pub(super) forgetting: Forgetting,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Forgetting {
+    Unstated,
+    Frozen,
+    Under(Arc<Policy>),
 }
 
 impl Default for EngineOptions {
     fn default() -> Self {
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-        Self { device: Device::Auto, max_batch: 32, threads }
+        Self { device: Device::Auto, max_batch: 32, threads, forgetting: Forgetting::Unstated }
     }
 }
 
@@ -69,6 +78,16 @@ impl EngineOptions {
     /// The CPU back end's threads; one for each core by default.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads, ..self }
+    }
+
+    /// Makes the policy's people unmatchable. A model with adapters needs this, or [`frozen`](Self::frozen).
+    pub fn forget(self, policy: Policy) -> Self {
+        Self { forgetting: Forgetting::Under(Arc::new(policy)), ..self }
+    }
+
+    /// Runs without adapters and forgets nobody. These are the features that people are enrolled and routed by.
+    pub fn frozen(self) -> Self {
+        Self { forgetting: Forgetting::Frozen, ..self }
     }
 
     pub(super) fn check(&self) -> Result<()> {

@@ -5,6 +5,8 @@ use crate::container::Tensor;
 pub(crate) const NORM_EPSILON: f32 = 1e-5;
 pub(crate) const GEM_FLOOR: f32 = 1e-6;
 pub(crate) const SPATIAL_KERNEL: usize = 7;
+pub(crate) const HEAD_SIZE: usize = 64;
+pub(crate) const MAX_RANK: usize = 16;
 
 /// One image's feature map, channels last.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,6 +41,9 @@ pub(crate) struct Window {
 }
 
 impl Window {
+    /// A linear layer's.
+    pub const POINT: Self = Self { height: 1, width: 1, stride: 1, padding: 0 };
+
     /// The output's shape, unless the window is larger than the padded input.
     pub fn slide(self, input: Shape, channels: usize) -> Option<Shape> {
         let steps = |size: usize, kernel| Some((size + 2 * self.padding).checked_sub(kernel)? / self.stride + 1);
@@ -51,6 +56,45 @@ pub(crate) struct Filter {
     /// `[out][in][height][width]`
     pub weight: Tensor,
     pub window: Window,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Activation {
+    Relu,
+    Gelu,
+}
+
+/// LoRA's low-rank term: scale * (x * downᵀ) * upᵀ.
+#[derive(Clone)]
+pub(crate) struct Adapter {
+    /// `[rank][in]`
+    pub down: Tensor,
+    /// `[out][rank]`
+    pub up: Tensor,
+    pub scale: f32,
+}
+
+impl Adapter {
+    pub fn rank(&self) -> usize {
+        self.down.shape[0]
+    }
+
+    /// `up`, with zeros after each row's end up to `rank`.
+    pub fn padded_up(&self, rank: usize) -> Vec<f32> {
+        let padding = std::iter::repeat_n(0.0, rank - self.rank());
+        self.up.values().chunks(self.rank()).flat_map(|row| row.iter().copied().chain(padding.clone())).collect()
+    }
+}
+
+/// A convolution or a linear layer: activation(filter + adapter + bias + residual).
+pub(crate) struct Product {
+    pub filter: Filter,
+    pub bias: Vec<f32>,
+    pub residual: Option<usize>,
+    pub activation: Option<Activation>,
+    /// Retain, then forget.
+    pub adapters: Option<[Adapter; 2]>,
 }
 
 #[derive(Clone)]
@@ -119,11 +163,25 @@ pub(crate) struct Cfd {
 
 pub(crate) enum Op {
     Image,
-    Conv { filter: Filter, bias: Vec<f32>, residual: Option<usize>, relu: bool },
+    Product(Box<Product>),
     MaxPool(Window),
     Cfd(Box<Cfd>),
-    Gem { exponent: f32 },
-    Embedding { neck: Affine },
+    Gem {
+        exponent: f32,
+    },
+    /// `offsets` are the position embeddings, with the class token added to the first.
+    Tokens {
+        offsets: Vec<f32>,
+    },
+    LayerNorm {
+        affine: Affine,
+        epsilon: f32,
+    },
+    Attention,
+    ClassToken,
+    Embedding {
+        neck: Affine,
+    },
 }
 
 /// Node 0 is the image, and the last node is the embedding.
@@ -139,7 +197,9 @@ pub(crate) fn reader_counts(nodes: &[Node]) -> Vec<usize> {
     let mut counts = vec![0; nodes.len()];
     for node in &nodes[1..] {
         counts[node.input] += 1;
-        if let Op::Conv { residual: Some(residual), .. } = node.op {
+        if let Op::Product(product) = &node.op
+            && let Some(residual) = product.residual
+        {
             counts[residual] += 1;
         }
     }

@@ -6,6 +6,7 @@ mod parameters;
 mod schema;
 mod validate;
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -34,6 +35,7 @@ struct Contents {
     domains: Vec<Domain>,
     /// For each norm with domain statistics, in the order that they run.
     domain_tensors: Vec<DomainTensors>,
+    adapter_tensors: Vec<String>,
     nodes: Vec<Node>,
 }
 
@@ -91,20 +93,20 @@ impl Model {
     ///
     /// Cameras added by [`adapt`](crate::adapt) do not change it. It guards against mix-ups, not against forgery.
     pub fn fingerprint(&self) -> String {
-        let contents = &self.0;
-        let mut hash = Xxh3::new();
-        for key in ["input", "graph"] {
-            hash.update(contents.container.text(key).unwrap_or_default().as_bytes());
+        if !self.has_adapters() {
+            return self.frozen_fingerprint();
         }
-        for (name, tensor) in contents.tensors() {
-            hash.update(name.as_bytes());
-            if contents.domain_tensors.iter().any(|tensors| tensors.names().contains(&&name)) {
-                contents.trained_rows(&tensor).iter().for_each(|row| hash.update(bytemuck::cast_slice(row)));
-            } else {
-                hash.update(tensor.bytes());
-            }
-        }
-        format!("{:032x}", hash.digest128())
+        self.0.hash(&[&self.frozen_fingerprint(), self.0.text("adapters")], true)
+    }
+
+    /// The fingerprint of the model without its adapters.
+    pub fn frozen_fingerprint(&self) -> String {
+        self.0.hash(&[self.0.text("input"), self.0.text("graph")], false)
+    }
+
+    /// Whether it has SANER's forget and retain adapters, and so needs a [`Policy`](crate::Policy) to run.
+    pub fn has_adapters(&self) -> bool {
+        !self.0.adapter_tensors.is_empty()
     }
 
     pub(crate) fn nodes(&self) -> &[Node] {
@@ -120,9 +122,33 @@ impl Contents {
         let domains: Vec<Domain> = container.json("domains")?;
         validate::check_domains(&domains)?;
         let stored: Vec<schema::Node> = container.json("graph")?;
-        let nodes = validate::resolve(&stored, &input, Parameters::new(&container, &domains))?;
+        let adapters: BTreeMap<String, schema::Adapters> =
+            if container.text("adapters").is_ok() { container.json("adapters")? } else { BTreeMap::new() };
+        let nodes = validate::resolve(&stored, &adapters, &input, Parameters::new(&container, &domains))?;
         let architecture = container.text("architecture")?.to_owned();
-        Ok(Self { container, architecture, input, domains, domain_tensors: domains::tensors_in(stored), nodes })
+        let each_adapter = adapters.into_values().flat_map(|both| [both.retain, both.forget]);
+        let adapter_tensors = each_adapter.flat_map(|adapter| [adapter.down, adapter.up]).collect();
+        let domain_tensors = domains::tensors_in(stored);
+        Ok(Self { container, architecture, input, domains, domain_tensors, adapter_tensors, nodes })
+    }
+
+    fn text(&self, key: &'static str) -> &str {
+        self.container.text(key).unwrap_or_default()
+    }
+
+    /// Hashes `texts`, then either the adapters' tensors or all the others.
+    fn hash(&self, texts: &[&str], of_adapters: bool) -> String {
+        let mut hash = Xxh3::new();
+        texts.iter().for_each(|text| hash.update(text.as_bytes()));
+        for (name, tensor) in self.tensors().filter(|(name, _)| self.adapter_tensors.contains(name) == of_adapters) {
+            hash.update(name.as_bytes());
+            if self.domain_tensors.iter().any(|tensors| tensors.names().contains(&&name)) {
+                self.trained_rows(&tensor).iter().for_each(|row| hash.update(bytemuck::cast_slice(row)));
+            } else {
+                hash.update(tensor.bytes());
+            }
+        }
+        format!("{:032x}", hash.digest128())
     }
 
     fn tensors(&self) -> impl Iterator<Item = (String, container::Tensor)> {

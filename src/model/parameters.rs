@@ -4,7 +4,9 @@ use std::collections::HashSet;
 
 use safetensors::Dtype;
 
-use super::graph::{Affine, Excitation, NORM_EPSILON, Norm, SPATIAL_KERNEL, SpatialGate, Statistics};
+use super::graph::{
+    Adapter, Affine, Excitation, MAX_RANK, NORM_EPSILON, Norm, SPATIAL_KERNEL, SpatialGate, Statistics,
+};
 use super::schema::{self, Domain, DomainTensors};
 use crate::container::{Container, Tensor};
 use crate::error::{FormatError, Result};
@@ -105,6 +107,15 @@ impl<'a> Parameters<'a> {
     pub fn spatial_gate(&mut self, names: &schema::Affine) -> Result<SpatialGate, FormatError> {
         let weight = self.tensor(&names.weight, &[1, 2, SPATIAL_KERNEL, SPATIAL_KERNEL].map(Some))?.values();
         Ok(SpatialGate { weight, bias: self.vector(&names.bias, 1)?[0] })
+    }
+
+    pub fn adapter(&mut self, names: &schema::Adapter, inputs: usize, outputs: usize) -> Result<Adapter, FormatError> {
+        let down = self.tensor(&names.down, &[None, Some(inputs)])?;
+        let rank = down.shape[0];
+        if rank > MAX_RANK || !names.scale.is_finite() {
+            return Err(bad_values(&names.down, format!("needs a finite scale and a rank of at most {MAX_RANK}")));
+        }
+        Ok(Adapter { up: self.tensor(&names.up, &[Some(outputs), Some(rank)])?, down, scale: names.scale })
     }
 
     pub fn expect_all_used(&self) -> Result<(), FormatError> {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::graph::Activation;
 use crate::pixels::{Crop, ResizeFilter, resize_to_rgb};
 
 /// What a model expects of its input. The engine does all of this itself.
@@ -60,6 +61,11 @@ pub(super) enum Op {
     MaxPool { kernel: usize, stride: usize, padding: usize },
     Cfd { csbn: Option<Norm>, splits: Vec<Split>, cin: Option<Norm> },
     Gem { p: String },
+    Tokens { class_token: String, positions: String },
+    LayerNorm { weight: String, bias: String, epsilon: f32 },
+    Linear(Linear),
+    Attention { heads: usize },
+    ClassToken {},
     Embedding { neck: Option<Affine> },
 }
 
@@ -74,10 +80,28 @@ pub(super) struct Conv {
     pub activation: Option<Activation>,
 }
 
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Activation {
-    Relu,
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Linear {
+    pub weight: String,
+    pub bias: String,
+    pub residual: Option<String>,
+    pub activation: Option<Activation>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Adapters {
+    pub retain: Adapter,
+    pub forget: Adapter,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Adapter {
+    pub down: String,
+    pub up: String,
+    pub scale: f32,
 }
 
 #[derive(Deserialize)]

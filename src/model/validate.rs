@@ -1,16 +1,19 @@
 //! Turns the stored graph into a validated one. What passes here cannot take a kernel out of bounds.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::graph::{Affine, Cfd, Filter, Node, Op, Shape, Statistics, Window, reader_counts};
+use super::graph::{
+    Activation, Affine, Cfd, Filter, HEAD_SIZE, Node, Op, Product, Shape, Statistics, Window, reader_counts,
+};
 use super::parameters::{Parameters, bad_values};
-use super::schema::{self, Activation, Domain, InputSpec};
+use super::schema::{self, Domain, InputSpec};
 use crate::error::{FormatError, Result};
 
 const MAX_INPUT_SIDE: usize = 2048;
 const MAX_NODES: usize = 4096;
 const MAX_CHANNELS: usize = 4096;
 const MAX_WINDOW: usize = 16;
+const MAX_TOKENS: usize = 512;
 const MAX_MAP_VALUES: usize = 1 << 26;
 /// Kernels move eight channels at a time.
 const CHANNEL_MULTIPLE: usize = 8;
@@ -39,6 +42,7 @@ pub(super) fn check_domains(domains: &[Domain]) -> Result<(), FormatError> {
 
 pub(super) fn resolve(
     stored: &[schema::Node],
+    adapters: &BTreeMap<String, schema::Adapters>,
     input: &InputSpec,
     parameters: Parameters,
 ) -> Result<Vec<Node>, FormatError> {
@@ -51,6 +55,10 @@ pub(super) fn resolve(
     let mut resolver = Resolver { parameters, nodes: vec![image], indices: HashMap::from([("image", 0)]), current: "" };
     for node in stored {
         resolver.push(node)?;
+    }
+    for (name, adapters) in adapters {
+        let is_linear = stored.iter().any(|node| &node.name == name && matches!(node.op, schema::Op::Linear(_)));
+        resolver.attach(name, is_linear, adapters)?;
     }
     let Resolver { nodes, parameters, .. } = resolver;
     if let Some(unread) = reader_counts(&nodes)[..nodes.len() - 1].iter().position(|&readers| readers == 0) {
@@ -94,6 +102,26 @@ impl<'a> Resolver<'a> {
                 exponent if exponent > 0.0 => (Op::Gem { exponent }, Shape::rows(1, from.channels)),
                 exponent => return Err(bad_values(p, format!("is {exponent}, but GeM's exponent must be positive"))),
             },
+            schema::Op::Linear(linear) => self.linear(linear, from)?,
+            schema::Op::Tokens { class_token, positions } => self.tokens(class_token, positions, from)?,
+            &schema::Op::LayerNorm { ref weight, ref bias, epsilon } => {
+                self.require(epsilon > 0.0 && epsilon.is_finite(), "its epsilon must be positive")?;
+                let names = schema::Affine { weight: weight.clone(), bias: bias.clone() };
+                (Op::LayerNorm { affine: self.parameters.affine(&names, from.channels)?, epsilon }, from)
+            }
+            &schema::Op::Attention { heads } => {
+                let fits = heads.checked_mul(3 * HEAD_SIZE) == Some(from.channels);
+                self.require(
+                    fits,
+                    format!("its {} channels are not q, k and v of {heads} heads of {HEAD_SIZE}", from.channels),
+                )?;
+                self.require(
+                    from.pixels() <= MAX_TOKENS,
+                    format!("it has {} tokens, more than {MAX_TOKENS}", from.pixels()),
+                )?;
+                (Op::Attention, Shape { channels: heads * HEAD_SIZE, ..from })
+            }
+            schema::Op::ClassToken {} => (Op::ClassToken, Shape::rows(1, from.channels)),
             schema::Op::Embedding { neck } => {
                 let neck = neck.as_ref().map(|names| self.parameters.affine(names, from.channels)).transpose()?;
                 (Op::Embedding { neck: neck.unwrap_or_else(|| Affine::uniform(from.channels, 1.0, 0.0)) }, from)
@@ -110,7 +138,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn is_feature_map(&self, node: usize) -> bool {
-        matches!(self.nodes[node].op, Op::Conv { .. } | Op::MaxPool(_) | Op::Cfd(_))
+        !matches!(self.nodes[node].op, Op::Image | Op::Gem { .. } | Op::Embedding { .. })
     }
 
     fn input_of(&self, stored: &schema::Node) -> Result<usize, FormatError> {
@@ -120,7 +148,8 @@ impl<'a> Resolver<'a> {
                 self.require(matches!(stored.op, schema::Op::Conv(_)), "the first node must be a conv")
             }
             schema::Op::Embedding { .. } => {
-                self.require(matches!(self.nodes[input].op, Op::Gem { .. }), "its input must be pooled")
+                let is_embedding = matches!(self.nodes[input].op, Op::Embedding { .. });
+                self.require(self.nodes[input].shape.pixels() == 1 && !is_embedding, "its input must be pooled")
             }
             _ => self.require(self.is_feature_map(input), format!("its input {:?} is not a feature map", stored.input)),
         }?;
@@ -139,25 +168,71 @@ impl<'a> Resolver<'a> {
 
     fn conv(&mut self, conv: &schema::Conv, from: Shape) -> Result<(Op, Shape), FormatError> {
         let weight = self.parameters.tensor(&conv.weight, &[None, Some(from.channels), None, None])?;
-        let channels = weight.shape[0];
+        let window =
+            Window { height: weight.shape[2], width: weight.shape[3], stride: conv.stride, padding: conv.padding };
+        self.product(Filter { weight, window }, from, &conv.bias, conv.residual.as_deref(), conv.activation)
+    }
+
+    fn linear(&mut self, linear: &schema::Linear, from: Shape) -> Result<(Op, Shape), FormatError> {
+        let weight = self.parameters.tensor(&linear.weight, &[None, Some(from.channels)])?;
+        let filter = Filter { weight, window: Window::POINT };
+        self.product(filter, from, &linear.bias, linear.residual.as_deref(), linear.activation)
+    }
+
+    fn product(
+        &mut self,
+        filter: Filter,
+        from: Shape,
+        bias: &str,
+        residual: Option<&str>,
+        activation: Option<Activation>,
+    ) -> Result<(Op, Shape), FormatError> {
+        let channels = filter.weight.shape[0];
         self.require(
             channels.is_multiple_of(CHANNEL_MULTIPLE) && channels <= MAX_CHANNELS,
             format!(
                 "it has {channels} output channels; a multiple of {CHANNEL_MULTIPLE} up to {MAX_CHANNELS} is needed"
             ),
         )?;
-        let window =
-            Window { height: weight.shape[2], width: weight.shape[3], stride: conv.stride, padding: conv.padding };
-        let shape = self.slide(window, from, channels)?;
-        let residual = conv.residual.as_deref().map(|name| self.earlier(name)).transpose()?;
+        let shape = self.slide(filter.window, from, channels)?;
+        let residual = residual.map(|name| self.earlier(name)).transpose()?;
         if let Some(residual) = residual {
             let found = self.nodes[residual].shape;
             let fits = self.is_feature_map(residual) && found == shape;
             self.require(fits, format!("its residual must be a feature map of {shape:?}, but is {found:?}"))?;
         }
-        let bias = self.parameters.vector(&conv.bias, channels)?;
-        let relu = conv.activation == Some(Activation::Relu);
-        Ok((Op::Conv { filter: Filter { weight, window }, bias, residual, relu }, shape))
+        let bias = self.parameters.vector(bias, channels)?;
+        Ok((Op::Product(Box::new(Product { filter, bias, residual, activation, adapters: None })), shape))
+    }
+
+    fn attach(&mut self, name: &'a str, is_linear: bool, names: &schema::Adapters) -> Result<(), FormatError> {
+        self.current = name;
+        self.require(is_linear, "it has adapters, but is not a linear node")?;
+        let node = self.earlier(name)?;
+        if let Op::Product(product) = &mut self.nodes[node].op {
+            let (outputs, inputs) = (product.filter.weight.shape[0], product.filter.weight.shape[1]);
+            let [retain, forget] =
+                [&names.retain, &names.forget].map(|names| self.parameters.adapter(names, inputs, outputs));
+            product.adapters = Some([retain?, forget?]);
+        }
+        Ok(())
+    }
+
+    fn tokens(&mut self, class_token: &str, positions: &str, from: Shape) -> Result<(Op, Shape), FormatError> {
+        let shape = Shape::rows(1 + from.pixels(), from.channels);
+        let table = self.parameters.tensor(positions, &[None, Some(from.channels)])?;
+        let (found, Shape { height, width, .. }, input) = (&table.shape, from, self.nodes[0].shape);
+        self.require(
+            found[0] == shape.height,
+            format!(
+                "tensor {positions:?} has shape {found:?}, for {} patches, but a {}x{} input gives {height}x{width} and needs {:?}",
+                found[0] - 1, input.height, input.width, [shape.height, shape.channels],
+            ),
+        )?;
+        let mut offsets = table.values();
+        let class_token = self.parameters.vector(class_token, from.channels)?;
+        offsets.iter_mut().zip(class_token).for_each(|(offset, value)| *offset += value);
+        Ok((Op::Tokens { offsets }, shape))
     }
 
     fn cfd(

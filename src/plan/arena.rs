@@ -51,6 +51,9 @@ fn lifetimes(plan: &Plan) -> Vec<RangeInclusive<usize>> {
             lives[input.index] = input.index..=step.output.index;
         }
     }
+    for output in &plan.outputs {
+        lives[output.index] = output.index..=plan.steps.len();
+    }
     lives
 }
 
@@ -64,9 +67,9 @@ mod tests {
         let value = |index: usize| Value { index, shape: Shape::rows(1, sizes[index]), is_feature_map: true };
         let step = |index| {
             let inputs = inputs_of(index).into_iter().map(value).collect();
-            Step { node: String::new(), operator: Operator::Normalise, inputs, output: value(index) }
+            Step { node: String::new(), operator: Operator::Normalise, inputs, output: value(index), repeats: None }
         };
-        Plan { image: value(0), steps: (1..sizes.len()).map(step).collect() }
+        Plan { image: value(0), steps: (1..sizes.len()).map(step).collect(), outputs: Vec::new() }
     }
 
     #[test]

@@ -1,17 +1,22 @@
 //! Planning, done once for each engine: graph nodes become fused steps, and their values get places in one arena.
 
 mod arena;
+mod routing;
 mod step;
 
-pub(crate) use self::arena::Arena;
-pub(crate) use self::step::{Conv, Operator, Step, Value, table};
-use crate::model::graph::{Cfd, Excitation, Filter, Node, Norm, Op, Shape, SpatialGate, reader_counts};
+use std::sync::Arc;
 
-/// Steps in the order that they run. The last one's output is the result.
+pub(crate) use self::arena::Arena;
+pub(crate) use self::step::{Conv, ExtraInputs, Operator, Router, Step, Value, route, table};
+use crate::model::graph::{Cfd, Excitation, Node, Norm, Op, Product, Shape, SpatialGate, reader_counts};
+
+/// Steps in the order that they run.
 #[derive(Clone)]
 pub(crate) struct Plan {
     pub image: Value,
     pub steps: Vec<Step>,
+    /// An image's result is these, one after another.
+    pub outputs: Vec<Value>,
 }
 
 impl Plan {
@@ -26,54 +31,94 @@ impl Plan {
             let input = values[node.input];
             values[index] = match &node.op {
                 Op::Image => continue,
-                Op::Conv { .. } if projections[index].is_some() => continue,
-                Op::Conv { filter, bias, residual, relu } => {
-                    let mut conv = Conv { filters: vec![filter.clone()], bias: bias.clone(), relu: *relu };
-                    let second_input = residual.map(|residual| match projections[residual] {
-                        Some((filter, bias)) => {
-                            conv.filters.push(filter.clone());
-                            conv.bias.iter_mut().zip(bias).for_each(|(sum, bias)| *sum += bias);
-                            values[nodes[residual].input]
-                        }
-                        None => values[residual],
-                    });
-                    planner.push(Operator::Conv(conv), [input].into_iter().chain(second_input), node.shape)
+                Op::Product(_) if projections[index].is_some() => continue,
+                Op::Product(product) => {
+                    let projection = product.residual.and_then(|residual| projections[residual]);
+                    let second_input =
+                        product.residual.map(|added| if projection.is_some() { nodes[added].input } else { added });
+                    let inputs = [input].into_iter().chain(second_input.map(|node| values[node]));
+                    planner.push(Operator::Conv(fused_conv(product, projection)), inputs, node.shape)
                 }
+                Op::Tokens { offsets } => {
+                    planner.push(Operator::Tokens { offsets: offsets.clone() }, [input], node.shape)
+                }
+                &Op::LayerNorm { ref affine, epsilon } => {
+                    planner.push(Operator::LayerNorm { affine: affine.clone(), epsilon }, [input], node.shape)
+                }
+                Op::Attention => planner.push(Operator::Attention, [input], node.shape),
+                Op::ClassToken => planner.push(Operator::ClassToken { as_vector: false }, [input], node.shape),
                 Op::MaxPool(window) => planner.push(Operator::MaxPool(*window), [input], node.shape),
                 Op::Cfd(cfd) if cfd.spatial_gates.is_empty() => planner.folded_cfd(cfd, input),
                 Op::Cfd(cfd) => planner.spatial_cfd(cfd, input),
                 &Op::Gem { exponent } => planner.push(Operator::Gem { exponent }, [input], node.shape),
-                Op::Embedding { neck } => planner.push(Operator::Embedding { neck: neck.clone() }, [input], node.shape),
+                Op::Embedding { neck } => {
+                    let widen = Operator::ClassToken { as_vector: true };
+                    let vector = if input.is_feature_map { planner.push(widen, [input], node.shape) } else { input };
+                    planner.push(Operator::Embedding { neck: neck.clone() }, [vector], node.shape)
+                }
             };
         }
-        Self { image, steps: planner.steps }
+        Self { image, steps: planner.steps, outputs: vec![values[nodes.len() - 1]] }
     }
 
     /// The plan up to and including one step.
     pub fn through(&self, last_step: usize) -> Self {
-        Self { image: self.image, steps: self.steps[..=last_step].to_vec() }
+        Self {
+            image: self.image,
+            steps: self.steps[..=last_step].to_vec(),
+            outputs: vec![self.steps[last_step].output],
+        }
     }
 
-    pub fn output(&self) -> Value {
-        self.steps.last().map_or(self.image, |step| step.output)
+    /// The number of values in one image's result.
+    pub fn result_len(&self) -> usize {
+        self.outputs.iter().map(|output| output.shape.len()).sum()
+    }
+
+    /// One for each step. Those that repeat an earlier step share its.
+    pub fn share<T>(&self, mut of_new_steps: impl Iterator<Item = T>) -> Vec<Arc<T>> {
+        let mut shared: Vec<Arc<T>> = Vec::new();
+        for step in &self.steps {
+            shared
+                .extend(step.repeats.map(|first| shared[first].clone()).or_else(|| of_new_steps.next().map(Arc::new)));
+        }
+        shared
+    }
+
+    /// The steps that repeat no other.
+    pub fn new_steps(&self) -> Vec<&Step> {
+        self.steps.iter().filter(|step| step.repeats.is_none()).collect()
     }
 }
 
-/// For each node, its filter and bias if it is a projection shortcut: a linear convolution read only as one residual.
+/// For each node, itself if it is a projection shortcut: a linear convolution read only as one residual.
 /// Those run as more K of their reader, which saves writing a map and reading it back.
-fn projections(nodes: &[Node]) -> Vec<Option<(&Filter, &[f32])>> {
+fn projections(nodes: &[Node]) -> Vec<Option<&Product>> {
     let readers = reader_counts(nodes);
     let mut found = vec![None; nodes.len()];
     for node in nodes {
-        if let Op::Conv { residual: Some(shortcut), .. } = node.op
-            && let Op::Conv { filter, bias, residual: None, relu: false } = &nodes[shortcut].op
+        if let Op::Product(reader) = &node.op
+            && let Product { residual: Some(shortcut), adapters: None, .. } = **reader
+            && let Op::Product(product) = &nodes[shortcut].op
+            && let Product { residual: None, activation: None, adapters: None, .. } = **product
             && readers[shortcut] == 1
             && nodes[shortcut].input != 0
         {
-            found[shortcut] = Some((filter, bias.as_slice()));
+            found[shortcut] = Some(&**product);
         }
     }
     found
+}
+
+fn fused_conv(product: &Product, projection: Option<&Product>) -> Conv {
+    let parts = || [product].into_iter().chain(projection);
+    Conv {
+        filters: parts().map(|part| part.filter.clone()).collect(),
+        bias: (0..product.bias.len()).map(|channel| parts().map(|part| part.bias[channel]).sum()).collect(),
+        has_residual: product.residual.is_some() && projection.is_none(),
+        activation: product.activation,
+        adapters: product.adapters.clone(),
+    }
 }
 
 struct Planner<'a> {
@@ -84,7 +129,13 @@ struct Planner<'a> {
 impl Planner<'_> {
     fn push(&mut self, operator: Operator, inputs: impl IntoIterator<Item = Value>, shape: Shape) -> Value {
         let output = Value { index: self.steps.len() + 1, shape, is_feature_map: operator.writes_feature_map() };
-        self.steps.push(Step { node: self.node.into(), operator, inputs: inputs.into_iter().collect(), output });
+        self.steps.push(Step {
+            node: self.node.into(),
+            operator,
+            inputs: inputs.into_iter().collect(),
+            output,
+            repeats: None,
+        });
         output
     }
 

@@ -1,6 +1,8 @@
 //! The operators that back ends implement. Each step reads earlier values and writes one of its own.
 
-use crate::model::graph::{Affine, Excitation, Filter, Norm, Shape, SpatialGate, Window};
+use std::sync::Arc;
+
+use crate::model::graph::{Activation, Adapter, Affine, Excitation, Filter, Norm, Shape, SpatialGate, Window};
 
 /// The rows of the tables that carry per-image, per-channel numbers between steps. `kernels/norm.cuh` has the same.
 ///
@@ -21,6 +23,24 @@ pub(crate) mod table {
     pub const SPLIT_ROWS: usize = 5;
 }
 
+/// What routing writes for each image: one of these routes, then its best cosine. `kernels/route.cuh` has the same.
+pub(crate) mod route {
+    pub const FIELDS: usize = 2;
+    pub const RETAIN: f32 = 0.0;
+    pub const FORGET: f32 = 1.0;
+    pub const SUPPRESS: f32 = 2.0;
+    pub const OVERFLOW: f32 = 3.0;
+}
+
+#[derive(Clone)]
+pub(crate) struct Router {
+    /// Unit rows. The first `trained` are of people whom the forget adapter was trained on.
+    pub prototypes: Arc<[f32]>,
+    pub trained: usize,
+    /// A cosine must be strictly above it.
+    pub threshold: f32,
+}
+
 /// One image's share of a buffer. Value 0 is the image, and step i writes value i + 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Value {
@@ -35,13 +55,40 @@ pub(crate) struct Conv {
     /// The main filter, then a projection shortcut's. Their results are summed.
     pub filters: Vec<Filter>,
     pub bias: Vec<f32>,
-    pub relu: bool,
+    pub has_residual: bool,
+    pub activation: Option<Activation>,
+    /// Retain, then forget. They are used only when the step is given routes.
+    pub adapters: Option<[Adapter; 2]>,
+}
+
+impl Conv {
+    /// Where the residual and the routes stand among a step's inputs, if it has them.
+    pub fn extra_inputs(&self) -> ExtraInputs {
+        let residual = self.has_residual.then_some(self.filters.len());
+        ExtraInputs { residual, routes: self.filters.len() + usize::from(self.has_residual) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct ExtraInputs {
+    residual: Option<usize>,
+    routes: usize,
+}
+
+impl ExtraInputs {
+    pub fn residual<T: Copy>(self, inputs: &[T]) -> Option<T> {
+        self.residual.map(|index| inputs[index])
+    }
+
+    pub fn routes<T: Copy>(self, inputs: &[T]) -> Option<T> {
+        inputs.get(self.routes).copied()
+    }
 }
 
 /// Each variant's comment lists its inputs, and what it writes.
 #[derive(Clone)]
 pub(crate) enum Operator {
-    /// A map for each filter, and perhaps a residual → map
+    /// A map for each filter, perhaps a residual, and perhaps routes → map. Linear layers are 1×1 convolutions over tokens
     Conv(Conv),
     /// Map → map
     MaxPool(Window),
@@ -59,6 +106,16 @@ pub(crate) enum Operator {
     SpatialMask { gate: SpatialGate, is_complement: bool },
     /// Map → vector
     Gem { exponent: f32 },
+    /// Patches → the class token, then the patches, each plus its position's embedding
+    Tokens { offsets: Vec<f32> },
+    /// Tokens → tokens
+    LayerNorm { affine: Affine, epsilon: f32 },
+    /// Tokens of queries, keys and values → tokens
+    Attention,
+    /// Tokens → the first, as a map or as a vector
+    ClassToken { as_vector: bool },
+    /// Unit vector → routes
+    Route(Router),
     /// Vector → unit vector
     Embedding { neck: Affine },
 }
@@ -75,12 +132,23 @@ impl Operator {
             Self::PixelSummary => "pixel_summary",
             Self::SpatialMask { .. } => "spatial_mask",
             Self::Gem { .. } => "gem",
+            Self::Tokens { .. } => "tokens",
+            Self::LayerNorm { .. } => "layer_norm",
+            Self::Attention => "attention",
+            Self::ClassToken { .. } => "class_token",
+            Self::Route(_) => "route",
             Self::Embedding { .. } => "embedding",
         }
     }
 
     pub fn writes_feature_map(&self) -> bool {
-        matches!(self, Self::Conv(_) | Self::MaxPool(_) | Self::Cin | Self::Normalise | Self::SpatialMask { .. })
+        match self {
+            Self::Conv(_) | Self::MaxPool(_) | Self::Cin | Self::Normalise | Self::SpatialMask { .. } => true,
+            Self::Tokens { .. } | Self::LayerNorm { .. } | Self::Attention => true,
+            Self::ClassToken { as_vector } => !as_vector,
+            Self::Csbn(_) | Self::Split { .. } | Self::PixelSummary => false,
+            Self::Gem { .. } | Self::Embedding { .. } | Self::Route(_) => false,
+        }
     }
 }
 
@@ -91,13 +159,19 @@ pub(crate) struct Step {
     pub operator: Operator,
     pub inputs: Vec<Value>,
     pub output: Value,
+    /// The earlier step that it runs again on other inputs, and whose packed weights it shares.
+    pub repeats: Option<usize>,
 }
 
 impl Step {
     /// The multiplications and additions of one image's matrix products.
     pub fn flops(&self) -> u64 {
-        let Operator::Conv(conv) = &self.operator else { return 0 };
-        let weights: usize = conv.filters.iter().map(|filter| filter.weight.len()).sum();
-        2 * weights as u64 * self.output.shape.pixels() as u64
+        let output = self.output.shape;
+        let products_per_pixel = match &self.operator {
+            Operator::Conv(conv) => conv.filters.iter().map(|filter| filter.weight.len()).sum(),
+            Operator::Attention => 2 * output.len(),
+            _ => 0,
+        };
+        2 * products_per_pixel as u64 * output.pixels() as u64
     }
 }

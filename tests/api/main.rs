@@ -4,4 +4,5 @@ mod adapt;
 #[path = "../common/mod.rs"]
 mod common;
 mod engine;
+mod forget;
 mod model_file;

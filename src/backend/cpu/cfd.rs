@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::isa::{Isa, at_least, sigmoid};
+use super::isa::{Isa, at_least, dot, sigmoid};
 use super::rewrite::for_each_pixel;
 use crate::model::graph::{Affine, Excitation, NORM_EPSILON, Norm, Statistics};
 use crate::plan::table;
@@ -133,11 +133,7 @@ fn excite(excitation: &Excitation, means: &[f32]) -> Vec<f32> {
     let mut logits = expand.bias.clone();
     let weights = squeeze.weight.chunks(means.len()).zip(expand.weight.chunks(means.len()));
     for ((squeeze_row, expand_row), bias) in weights.zip(&squeeze.bias) {
-        let mut lanes = [0.0; 8];
-        for (weights, means) in squeeze_row.as_chunks::<8>().0.iter().zip(means.as_chunks::<8>().0) {
-            lanes = std::array::from_fn(|i| lanes[i] + weights[i] * means[i]);
-        }
-        let hidden = at_least(lanes.iter().sum::<f32>() + bias, 0.0);
+        let hidden = at_least(dot(squeeze_row, means) + bias, 0.0);
         logits.iter_mut().zip(expand_row).for_each(|(logit, weight)| *logit += weight * hidden);
     }
     logits.into_iter().map(sigmoid).collect()

@@ -1,4 +1,4 @@
-//! Convolution as a blocked matrix product, with bias, residual and ReLU applied while the sums are in registers.
+//! Convolution as a blocked matrix product, with bias, residual and activation applied while the sums are at hand.
 //!
 //! A task takes a block of output pixels and channels. For each stretch of K it copies the pixels' windows into a
 //! scratch that stays in L2, then sweeps the weights, which were packed in the order that they are read.
@@ -10,9 +10,8 @@ use rayon::prelude::*;
 
 use super::buffer::{AlignedBuffer, SharedOutput};
 use super::gemm::{self, PANEL, ROW_PITCH, TILE_ROWS, Tile};
-use super::isa::Isa;
-use crate::model::graph::{Filter, Shape, Window};
-use crate::plan::{Conv, Value};
+use super::isa::{Isa, gelu};
+use crate::model::graph::{Activation, Filter, Shape, Window};
 
 const BLOCK_ROWS: usize = 16 * TILE_ROWS;
 /// Enough tasks for a late thread to catch up, and few enough that windows are seldom copied twice.
@@ -27,8 +26,7 @@ pub(super) struct PackedConv {
     /// Each pass's weights in turn, as `[panel][k][PANEL]`.
     weights: AlignedBuffer,
     bias: Vec<[f32; PANEL]>,
-    residual_input: usize,
-    relu: bool,
+    activation: Option<Activation>,
     output: Shape,
 }
 
@@ -42,27 +40,33 @@ struct Pass {
 }
 
 impl PackedConv {
-    pub fn new(conv: &Conv, inputs: &[Value], output: Shape) -> Self {
+    /// `inputs` has the shape that each filter reads.
+    pub fn new(
+        filters: &[Filter],
+        inputs: &[Shape],
+        bias: &[f32],
+        activation: Option<Activation>,
+        output: Shape,
+    ) -> Self {
         let padded_channels = output.channels.next_multiple_of(PANEL);
         let depth_of = |filter: &Filter| filter.weight.len() / output.channels;
-        let mut weights = AlignedBuffer::zeroed(conv.filters.iter().map(depth_of).sum::<usize>() * padded_channels);
+        let mut weights = AlignedBuffer::zeroed(filters.iter().map(depth_of).sum::<usize>() * padded_channels);
         let (mut passes, mut weights_start) = (Vec::new(), 0);
-        for (input, filter) in conv.filters.iter().enumerate() {
+        for (input, filter) in filters.iter().enumerate() {
             let (depth, values) = (depth_of(filter), filter.weight.values());
             for k in gemm::passes(depth) {
-                let pass = Pass { input, shape: inputs[input].shape, window: filter.window, k, weights_start };
+                let pass = Pass { input, shape: inputs[input], window: filter.window, k, weights_start };
                 weights_start += pass.k.len() * padded_channels;
                 pass.pack(&values, depth, &mut weights[pass.weights_start..weights_start]);
                 passes.push(pass);
             }
         }
-        let mut bias = vec![[0.0; PANEL]; padded_channels / PANEL];
-        bias.as_flattened_mut()[..output.channels].copy_from_slice(&conv.bias);
-        Self { passes, weights, bias, residual_input: conv.filters.len(), relu: conv.relu, output }
+        let mut padded_bias = vec![[0.0; PANEL]; padded_channels / PANEL];
+        padded_bias.as_flattened_mut()[..output.channels].copy_from_slice(bias);
+        Self { passes, weights, bias: padded_bias, activation, output }
     }
 
-    pub fn run(&self, isa: Isa, inputs: &[&[f32]], output: &mut [f32]) {
-        let residual = inputs.get(self.residual_input).copied();
+    pub fn run(&self, isa: Isa, inputs: &[&[f32]], residual: Option<&[f32]>, output: &mut [f32]) {
         assert!(output.len() == self.output.len() && residual.is_none_or(|residual| residual.len() == output.len()));
         let (pixels, panels) = (self.output.pixels(), self.bias.len());
         let row_blocks = pixels.div_ceil(BLOCK_ROWS);
@@ -128,12 +132,28 @@ impl PackedConv {
                     pitch,
                     rows: TILE_ROWS.min(rows.end - row),
                     columns: PANEL.min(pitch - panel * PANEL),
-                    floor: if is_last && self.relu { 0.0 } else { f32::NEG_INFINITY },
+                    floor: if is_last && self.activation == Some(Activation::Relu) { 0.0 } else { f32::NEG_INFINITY },
                     // A tile fetches half of the next panel.
                     upcoming: self.weights.as_ptr().wrapping_add(upcoming.start + tile % 2 * upcoming.len() / 2),
                 };
                 // SAFETY: the tile lies inside the caller's block, since channels are a multiple of 8.
                 unsafe { tile.run(isa) };
+            }
+        }
+        if is_last && self.activation == Some(Activation::Gelu) {
+            let columns = panels.start * PANEL..pitch.min(panels.end * PANEL);
+            for row in rows {
+                // SAFETY: this stretch of the row is in the caller's block.
+                let values =
+                    unsafe { std::slice::from_raw_parts_mut(output.at(row * pitch + columns.start), columns.len()) };
+                isa.vectorise(
+                    #[inline(always)]
+                    || {
+                        for value in values {
+                            *value = gelu(*value);
+                        }
+                    },
+                );
             }
         }
     }

@@ -38,7 +38,13 @@ pub(super) struct Tile<'a> {
     pub upcoming: *const f32,
 }
 
-impl Tile<'_> {
+impl<'a> Tile<'a> {
+    /// The bare product with a whole panel.
+    pub fn plain(a: &'a [f32], panel: &'a [f32], output: *mut f32, pitch: usize, rows: usize) -> Self {
+        let (bias, addend, floor) = (&[0.0; PANEL], std::ptr::null(), f32::NEG_INFINITY);
+        Self { a, panel, bias, addend, output, pitch, rows, columns: PANEL, floor, upcoming: panel.as_ptr() }
+    }
+
     /// # Safety
     /// `output`, and `addend` unless null, must be valid for the tile's rows and columns, and no other thread may use
     /// those parts of `output`.

@@ -93,3 +93,43 @@ pub(super) fn sigmoid(x: f32) -> f32 {
     // The clamp keeps results clear of subnormals, which are slow.
     1.0 / (1.0 + exp2((-std::f32::consts::LOG2_E * x).clamp(-60.0, 60.0)))
 }
+
+/// e^x for x at most 0.
+#[inline(always)]
+pub(super) fn decay(x: f32) -> f32 {
+    exp2(at_least(std::f32::consts::LOG2_E * x, -60.0))
+}
+
+/// GELU with erf, by Abramowitz and Stegun's formula 7.1.26, which is within 2e-7.
+#[inline(always)]
+pub(super) fn gelu(x: f32) -> f32 {
+    const TERMS: [f32; 4] = [-1.453_152, 1.421_413_8, -0.284_496_72, 0.254_829_6];
+    let z = x.abs() * std::f32::consts::FRAC_1_SQRT_2;
+    let t = 1.0 / (1.0 + 0.327_591_1 * z);
+    let tail = 0.5 * t * TERMS.iter().fold(1.061_405_4, |sum, term| sum * t + term) * decay(-z * z);
+    x * if x < 0.0 { tail } else { 1.0 - tail }
+}
+
+/// The sum of `term` over `values`, in independent lanes. The length is a multiple of 8.
+#[inline(always)]
+pub(super) fn sum_of(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
+    let mut lanes = [0.0; 8];
+    for chunk in values.as_chunks::<8>().0 {
+        for lane in 0..8 {
+            lanes[lane] += term(chunk[lane]);
+        }
+    }
+    lanes.iter().sum()
+}
+
+/// The lengths are a multiple of 8.
+#[inline(always)]
+pub(super) fn dot(a: &[f32], b: &[f32]) -> f32 {
+    let mut lanes = [0.0; 8];
+    for (a, b) in a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0) {
+        for lane in 0..8 {
+            lanes[lane] += a[lane] * b[lane];
+        }
+    }
+    lanes.iter().sum()
+}

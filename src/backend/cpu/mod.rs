@@ -3,20 +3,23 @@
 //! Operators work on one image, which keeps its maps in cache, and split into tasks. Images of a batch are tasks too,
 //! so a lone image and a full batch both keep every thread busy. No sum's order depends on the number of threads.
 
+mod attention;
 mod buffer;
 mod cfd;
 mod conv;
 mod gemm;
 mod head;
 mod isa;
+mod lora;
 mod max_pool;
 mod operator;
 mod rewrite;
 mod spatial_mask;
+mod tokens;
 mod winograd;
 mod winograd_transform;
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
@@ -42,7 +45,7 @@ struct Network {
     plan: Plan,
     input: InputSpec,
     arena: Arena,
-    operators: Vec<CpuOperator>,
+    operators: Vec<Arc<CpuOperator>>,
 }
 
 impl CpuBackend {
@@ -50,7 +53,8 @@ impl CpuBackend {
         let pool =
             ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("reid-cpu-{index}")).build();
         let pool = pool.map_err(|cause| Error::Device(format!("cannot start {threads} threads: {cause}")))?;
-        let operators = pool.install(|| plan.steps.par_iter().map(|step| CpuOperator::new(step, isa)).collect());
+        let pack = || plan.new_steps().into_par_iter().map(|step| CpuOperator::new(step, isa)).collect::<Vec<_>>();
+        let operators = plan.share(pool.install(pack).into_iter());
         let arena = Arena::new(&plan, |value| value.shape.len().next_multiple_of(LINE));
         let network = Network { plan, input: input.clone(), arena, operators };
         Ok(Self { pool, network, idle_memory: Mutex::default(), results: Default::default() })
@@ -68,7 +72,7 @@ impl CpuBackend {
 
 impl Backend for CpuBackend {
     fn submit(&mut self, slot: usize, jobs: &[Job]) -> Result<()> {
-        let width = self.network.plan.output().shape.len();
+        let width = self.network.plan.result_len();
         let mut results = std::mem::take(&mut self.results[slot]);
         results.resize(jobs.len() * width, 0.0);
         // One lane for each thread draws images from a queue, which bounds the arenas in use.
@@ -116,7 +120,8 @@ impl Network {
         for step in 0..self.operators.len() {
             self.run_step(step, memory, job.domain_row);
         }
-        result.copy_from_slice(&memory[self.place(self.plan.output())]);
+        let values = self.plan.outputs.iter().flat_map(|&output| &memory[self.place(output)]);
+        result.iter_mut().zip(values).for_each(|(result, &value)| *result = value);
     }
 
     fn run_step(&self, index: usize, memory: &mut [f32], domain_row: usize) {

@@ -2,8 +2,9 @@
 
 use super::conv::PackedConv;
 use super::isa::Isa;
+use super::lora::{self, Lora};
 use super::winograd::WinogradConv;
-use super::{cfd, head, max_pool, spatial_mask};
+use super::{attention, cfd, head, max_pool, spatial_mask, tokens};
 use crate::plan::{Operator, Step};
 
 type Run = dyn Fn(&[&[f32]], &mut [f32], usize) + Send + Sync;
@@ -20,9 +21,27 @@ impl CpuOperator {
                 Box::new(move |inputs, output, _| packed.run(isa, inputs, output))
             }
             Operator::Conv(conv) => {
-                let packed = PackedConv::new(&conv, &step.inputs, to);
-                Box::new(move |inputs, output, _| packed.run(isa, inputs, output))
+                let shapes: Vec<_> = step.inputs.iter().map(|input| input.shape).collect();
+                let packed = PackedConv::new(&conv.filters, &shapes, &conv.bias, conv.activation, to);
+                let (extra, lora) = (conv.extra_inputs(), conv.adapters.map(|adapters| Lora::new(&adapters, from, to)));
+                Box::new(move |inputs, output, _| {
+                    let residual = extra.residual(inputs);
+                    let adapted = lora.as_ref().zip(extra.routes(inputs));
+                    let addend = adapted.map(|(lora, routes)| lora.term(isa, routes, inputs[0], residual));
+                    packed.run(isa, inputs, addend.as_deref().or(residual), output);
+                })
             }
+            Operator::Tokens { offsets } => {
+                Box::new(move |inputs, output, _| tokens::assemble(&offsets, inputs[0], output))
+            }
+            Operator::LayerNorm { affine, epsilon } => {
+                Box::new(move |inputs, output, _| tokens::layer_norm(isa, &affine, epsilon, inputs[0], output))
+            }
+            Operator::Attention => Box::new(move |inputs, output, _| attention::run(isa, to, inputs[0], output)),
+            Operator::ClassToken { .. } => {
+                Box::new(move |inputs, output, _| output.copy_from_slice(&inputs[0][..to.channels]))
+            }
+            Operator::Route(router) => Box::new(move |inputs, output, _| lora::route(isa, &router, inputs[0], output)),
             Operator::MaxPool(window) => {
                 Box::new(move |inputs, output, _| max_pool::run(isa, window, from, to, inputs[0], output))
             }

@@ -12,7 +12,7 @@ use super::buffer::{AlignedBuffer, LINE, SharedOutput};
 use super::gemm::{self, PANEL, ROW_PITCH, TILE_ROWS, Tile};
 use super::isa::{Isa, at_least};
 use super::winograd_transform::{self as transform, LANES, Lanes, PATCH, SPAN};
-use crate::model::graph::{Shape, Window};
+use crate::model::graph::{Activation, Shape, Window};
 use crate::plan::Conv;
 
 const POINTS: usize = SPAN * SPAN;
@@ -45,7 +45,8 @@ fn patches_of(shape: Shape) -> usize {
 impl WinogradConv {
     pub fn suits(conv: &Conv, from: Shape) -> bool {
         let is_plain_3x3 = matches!(conv.filters[0].window, Window { height: 3, width: 3, stride: 1, padding: 1 });
-        is_plain_3x3 && conv.filters.len() == 1 && from.channels.is_multiple_of(LANES) && patches_of(from) >= BLOCK
+        let is_alone = conv.filters.len() == 1 && conv.activation != Some(Activation::Gelu);
+        is_plain_3x3 && is_alone && from.channels.is_multiple_of(LANES) && patches_of(from) >= BLOCK
     }
 
     pub fn new(conv: &Conv, from: Shape, isa: Isa) -> Self {
@@ -60,7 +61,13 @@ impl WinogradConv {
                 || pack_group(filters.as_chunks().0, from.channels, &passes, packed),
             );
         });
-        Self { weights, passes, bias: conv.bias.clone(), floor: if conv.relu { 0.0 } else { f32::NEG_INFINITY }, from }
+        Self {
+            weights,
+            passes,
+            bias: conv.bias.clone(),
+            floor: if conv.activation.is_some() { 0.0 } else { f32::NEG_INFINITY },
+            from,
+        }
     }
 
     pub fn run(&self, isa: Isa, inputs: &[&[f32]], output: &mut [f32]) {
@@ -136,17 +143,11 @@ impl WinogradConv {
                     (panel, weights) = weights.split_at(pass.len() * PANEL);
                     for row in (0..patches).step_by(TILE_ROWS) {
                         let output = sums[row * SUMS_PITCH + column..].as_mut_ptr();
+                        let a = &points[(index * POINTS + point) * POINT_LEN + row * ROW_PITCH..];
                         let tile = Tile {
-                            a: &points[(index * POINTS + point) * POINT_LEN + row * ROW_PITCH..],
-                            panel,
-                            bias: &[0.0; PANEL],
                             addend: if index == 0 { std::ptr::null() } else { output },
-                            output,
-                            pitch: SUMS_PITCH,
-                            rows: TILE_ROWS.min(patches - row),
-                            columns: PANEL,
-                            floor: f32::NEG_INFINITY,
                             upcoming: weights.as_ptr().wrapping_add(row / TILE_ROWS * panel.len() / 2),
+                            ..Tile::plain(a, panel, output, SUMS_PITCH, TILE_ROWS.min(patches - row))
                         };
                         // SAFETY: `sums` is this thread's, and has BLOCK rows of at least GROUP columns.
                         unsafe { tile.run(isa) };

@@ -46,7 +46,7 @@ pub(crate) struct Bindings<'a> {
 }
 
 /// A step whose constants are on the device.
-pub(crate) type Kernel = Box<dyn Fn(&Bindings) -> Launch + Send>;
+pub(crate) type Kernel = Box<dyn Fn(&Bindings) -> Launch + Send + Sync>;
 
 pub(crate) struct Context {
     pub gpu: Gpu,

@@ -4,14 +4,17 @@ use bytemuck::{Pod, Zeroable};
 
 use super::context::{Address, Context, Launch};
 use crate::error::Result;
-use crate::model::graph::{Filter, Shape, Window};
-use crate::plan::{Conv, Value};
+use crate::model::graph::{Activation, Adapter, Filter, MAX_RANK, Shape, Window};
+use crate::plan::{Conv, ExtraInputs, Value};
 
 const THREADS: usize = 128;
 /// Columns of K in one stage of the pipeline, and output channels that are permuted together.
 const SLAB: usize = 32;
 const CHANNEL_GROUP: usize = 32;
 const CHUNK: usize = 8;
+
+/// Weights are padded to the widest tile.
+const WIDEST: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Tile {
@@ -20,24 +23,30 @@ pub(crate) struct Tile {
     columns: usize,
 }
 
-/// Largest first.
-pub(crate) const TILES: [Tile; 4] = [
-    Tile { kernel: "conv_128x128", rows: 128, columns: 128 },
-    Tile { kernel: "conv_128x64", rows: 128, columns: 64 },
-    Tile { kernel: "conv_64x64", rows: 64, columns: 64 },
-    Tile { kernel: "conv_32x64", rows: 32, columns: 64 },
+const fn tile(kernel: &'static str, rows: usize, columns: usize) -> Tile {
+    Tile { kernel, rows, columns }
+}
+
+/// Each list has its largest first.
+const PLAIN_TILES: &[Tile] = &[
+    tile("conv_128x128", 128, 128),
+    tile("conv_128x64", 128, 64),
+    tile("conv_64x64", 64, 64),
+    tile("conv_32x64", 32, 64),
 ];
+const RANK_8_TILES: &[Tile] = &[tile("lora8_64x128", 64, 128), tile("lora8_32x128", 32, 128)];
+const RANK_16_TILES: &[Tile] = &[tile("lora16_64x128", 64, 128)];
 
 impl Tile {
     /// Large tiles reuse what they load best, so take the largest that pads no more than the smallest and still gives
     /// every multiprocessor a block.
-    fn choose(rows: usize, columns: usize, multiprocessors: usize) -> Self {
-        let smallest = TILES[TILES.len() - 1];
+    fn choose(tiles: &[Self], rows: usize, columns: usize, multiprocessors: usize) -> Self {
+        let smallest = tiles[tiles.len() - 1];
         let suits = |tile: &Self| {
             columns.next_multiple_of(tile.columns) == columns.next_multiple_of(smallest.columns)
                 && rows.div_ceil(tile.rows) * columns.div_ceil(tile.columns) >= multiprocessors
         };
-        TILES.into_iter().find(suits).unwrap_or(smallest)
+        tiles.iter().copied().find(suits).unwrap_or(smallest)
     }
 }
 
@@ -98,11 +107,41 @@ impl Divisor {
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
+struct Lora {
+    down: Address,
+    up: Address,
+    routes: Address,
+    scales: [f32; 2],
+}
+
+impl Lora {
+    /// The two down projections as `[slab][adapter][MAX_RANK][SLAB]`, and the up projections side by side as one slab.
+    fn upload(context: &mut Context, adapters: &[Adapter; 2], rank: usize, padded_columns: usize) -> Result<Self> {
+        let inputs = adapters[0].down.shape[1];
+        let (mut down, mut up) =
+            (vec![0.0; inputs.next_multiple_of(SLAB) * 2 * MAX_RANK], vec![0.0; padded_columns * SLAB]);
+        for (index, adapter) in adapters.iter().enumerate() {
+            for (place, weight) in adapter.down.values().into_iter().enumerate() {
+                let (row, k) = (index * MAX_RANK + place / inputs, place % inputs);
+                down[(k / SLAB * 2 * MAX_RANK + row) * SLAB + k % SLAB] = weight;
+            }
+            for (channel, weights) in adapter.padded_up(rank).chunks(rank).enumerate() {
+                up[packed_row(channel) * SLAB + index * rank..][..rank].copy_from_slice(weights);
+            }
+        }
+        let scales = adapters.each_ref().map(|adapter| adapter.scale);
+        Ok(Self { down: context.upload_as_fp16(&down)?, up: context.upload_as_fp16(&up)?, routes: 0, scales })
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 struct Arguments {
     sources: [Source; 2],
     weights: Address,
     padded_columns: u32,
     slabs: u32,
+    lora: Lora,
     bias: Address,
     residual: Address,
     output: Address,
@@ -110,25 +149,31 @@ struct Arguments {
     channels: u32,
     output_height: Divisor,
     output_width: Divisor,
-    relu: u32,
+    activation: u32,
     tiles_across: u32,
 }
 
 pub(crate) struct PackedConv {
     arguments: Arguments,
     filters: usize,
+    extra: ExtraInputs,
+    lora_tiles: &'static [Tile],
     output: Shape,
     multiprocessors: usize,
 }
 
 impl PackedConv {
     pub fn new(context: &mut Context, conv: &Conv, inputs: &[Value], output: Shape) -> Result<Self> {
-        let padded_columns = output.channels.next_multiple_of(TILES[TILES.len() - 1].columns);
+        let padded_columns = output.channels.next_multiple_of(WIDEST);
         let (mut sources, mut weights) = ([Source::zeroed(); 2], Vec::new());
         for ((source, filter), input) in sources.iter_mut().zip(&conv.filters).zip(inputs) {
             *source = pack(filter, input.shape, padded_columns, &mut weights);
         }
+        let is_high_rank = conv.adapters.iter().flatten().any(|adapter| adapter.rank() > CHUNK);
+        let (rank, lora_tiles) = if is_high_rank { (MAX_RANK, RANK_16_TILES) } else { (CHUNK, RANK_8_TILES) };
+        let lora = conv.adapters.as_ref().map(|adapters| Lora::upload(context, adapters, rank, padded_columns));
         let arguments = Arguments {
+            lora: lora.unwrap_or(Ok(Lora::zeroed()))?,
             sources,
             weights: context.upload_as_fp16(&weights)?,
             padded_columns: padded_columns as u32,
@@ -137,28 +182,40 @@ impl PackedConv {
             channels: output.channels as u32,
             output_height: Divisor::new(output.height),
             output_width: Divisor::new(output.width),
-            relu: conv.relu.into(),
+            activation: match conv.activation {
+                None => 0,
+                Some(Activation::Relu) => 1,
+                Some(Activation::Gelu) => 2,
+            },
             ..Arguments::zeroed()
         };
-        Ok(Self { arguments, filters: conv.filters.len(), output, multiprocessors: context.gpu.multiprocessors })
+        Ok(Self {
+            arguments,
+            filters: conv.filters.len(),
+            extra: conv.extra_inputs(),
+            lora_tiles,
+            output,
+            multiprocessors: context.gpu.multiprocessors,
+        })
     }
 
     pub fn launch(&self, batch: usize, inputs: &[Address], output: Address) -> Launch {
-        let tile = Tile::choose(batch * self.output.pixels(), self.output.channels, self.multiprocessors);
+        let tile =
+            Tile::choose(self.tiles(inputs), batch * self.output.pixels(), self.output.channels, self.multiprocessors);
         self.launch_tile(tile, batch, inputs, output)
     }
 
-    /// Whether the packed weights are wide enough for this tile's last block.
-    pub fn fits(&self, tile: Tile) -> bool {
-        (self.arguments.padded_columns as usize).is_multiple_of(tile.columns)
+    /// The kernels that can run it on these inputs.
+    pub fn tiles(&self, inputs: &[Address]) -> &'static [Tile] {
+        if self.extra.routes(inputs).is_some() { self.lora_tiles } else { PLAIN_TILES }
     }
 
     pub fn launch_tile(&self, tile: Tile, batch: usize, inputs: &[Address], output: Address) -> Launch {
-        assert!(self.fits(tile));
         let (rows, tiles_across) = (batch * self.output.pixels(), self.output.channels.div_ceil(tile.columns));
-        let residual = inputs.get(self.filters).copied().unwrap_or(0);
+        let residual = self.extra.residual(inputs).unwrap_or(0);
         let mut arguments =
             Arguments { residual, output, rows: rows as u32, tiles_across: tiles_across as u32, ..self.arguments };
+        arguments.lora.routes = self.extra.routes(inputs).unwrap_or(0);
         arguments.sources.iter_mut().zip(&inputs[..self.filters]).for_each(|(source, &map)| source.map = map);
         Launch::new(tile.kernel, [rows.div_ceil(tile.rows) * tiles_across, 1, 1], THREADS, arguments)
     }
@@ -214,9 +271,9 @@ mod tests {
 
     #[test]
     fn tiles_shrink_until_every_multiprocessor_has_work() {
-        assert_eq!(Tile::choose(64 * 192, 512, 40).kernel, "conv_128x128");
-        assert_eq!(Tile::choose(64 * 3072, 64, 40).kernel, "conv_128x64");
-        assert_eq!(Tile::choose(192, 1024, 40).kernel, "conv_64x64");
-        assert_eq!(Tile::choose(192, 512, 132).kernel, "conv_32x64");
+        assert_eq!(Tile::choose(PLAIN_TILES, 64 * 192, 512, 40).kernel, "conv_128x128");
+        assert_eq!(Tile::choose(PLAIN_TILES, 64 * 3072, 64, 40).kernel, "conv_128x64");
+        assert_eq!(Tile::choose(PLAIN_TILES, 192, 1024, 40).kernel, "conv_64x64");
+        assert_eq!(Tile::choose(PLAIN_TILES, 192, 512, 132).kernel, "conv_32x64");
     }
 }

@@ -2,10 +2,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::cfd;
 use super::context::{Address, Context, Kernel, Launch};
 use super::conv::PackedConv;
 use super::slice;
+use super::{cfd, transformer};
 use crate::error::Result;
 use crate::model::graph::{Affine, Shape, Window};
 use crate::plan::{Operator, Step};
@@ -27,6 +27,11 @@ pub(crate) fn prepare(context: &mut Context, step: &Step) -> Result<Kernel> {
         Operator::PixelSummary => cfd::pixel_summary(from),
         Operator::SpatialMask { gate, is_complement } => cfd::spatial_mask(context, gate, *is_complement, from)?,
         &Operator::Gem { exponent } => gem(exponent, from),
+        Operator::Tokens { offsets } => transformer::tokens(context, offsets, to)?,
+        Operator::LayerNorm { affine, epsilon } => transformer::layer_norm(context, affine, *epsilon, to)?,
+        Operator::Attention => transformer::attention(to),
+        &Operator::ClassToken { as_vector } => transformer::class_token(from, as_vector),
+        Operator::Route(router) => transformer::route(context, router, from.channels)?,
         Operator::Embedding { neck } => embedding(context, neck)?,
     })
 }

@@ -11,6 +11,7 @@ pub(super) mod kernel;
 mod network;
 pub(super) mod resize;
 mod slice;
+mod transformer;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -71,7 +72,7 @@ impl CudaBackend {
             return Err(Error::InvalidInput("the first step must be a convolution".into()));
         };
         let resizer = Resizer { input: input.clone(), cells: Cells::new(plan.image.shape, stem.filters[0].window) };
-        let output_len = plan.output().shape.len();
+        let output_len = plan.result_len();
         let network = Network::new(&mut context, plan, resizer.image_len(), max_batch)?;
         let slots = (0..SLOTS).map(|_| Slot::new(&mut context, resizer.capacity(max_batch), max_batch * output_len));
         let slots = slots.collect::<Result<_>>()?;
@@ -106,9 +107,13 @@ impl Backend for CudaBackend {
         unsafe { context.enqueue(&self.resize, &resize) }?;
         network.replay(bucket)?;
 
-        let results = &mut slot.results.as_mut_slice().during(TASK)?[..jobs.len() * self.output_len];
-        // SAFETY: the output holds that many floats, and `results` is not touched again before `finished`.
-        unsafe { result::memcpy_dtoh_async(results, network.output(), context.stream.cu_stream()) }.during(TASK)?;
+        let mut rest = slot.results.as_mut_slice().during(TASK)?;
+        for (address, len) in network.outputs() {
+            let results;
+            (results, rest) = rest.split_at_mut(jobs.len() * len);
+            // SAFETY: the output holds that many floats, and `results` is not touched again before `finished`.
+            unsafe { result::memcpy_dtoh_async(results, address, context.stream.cu_stream()) }.during(TASK)?;
+        }
         slot.finished.record(&context.stream).during(TASK)
     }
 
@@ -116,7 +121,14 @@ impl Backend for CudaBackend {
         let slot = &self.slots[slot];
         let results =
             slot.finished.synchronize().and_then(|()| slot.results.as_slice()).during("running the network")?;
-        output.copy_from_slice(&results[..output.len()]);
+        // The device holds one output after another, and the caller wants one image after another.
+        let (images, mut start) = (output.len() / self.output_len, 0);
+        for (_, len) in self.network.outputs() {
+            for (result, values) in output.chunks_mut(self.output_len).zip(results[images * start..].chunks(len)) {
+                result[start..start + len].copy_from_slice(values);
+            }
+            start += len;
+        }
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! A plan on the device: its constants, its arena, and one captured graph for each batch-size bucket.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use cudarc::driver::sys::{CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
@@ -30,7 +31,7 @@ unsafe impl Send for Graph {}
 pub(super) struct Network {
     graphs: Vec<(usize, Graph)>,
     plan: Plan,
-    kernels: Vec<Kernel>,
+    kernels: Vec<Arc<Kernel>>,
     arena: Arena,
     memory: Address,
     max_batch: usize,
@@ -50,11 +51,13 @@ impl Network {
         }
         let bytes_of = |value: Value| max_batch * len_of(value) * if value.is_feature_map { 2 } else { 4 };
         let arena = Arena::new(&plan, |value| bytes_of(value).next_multiple_of(ALIGNMENT));
+        let kernels =
+            plan.new_steps().into_iter().map(|step| kernel::prepare(context, step)).collect::<Result<Vec<_>>>()?;
         let mut network = Self {
             graphs: Vec::new(),
             memory: context.reserve(arena.size())?,
             domain_rows: context.upload(&vec![0i32; max_batch])?,
-            kernels: plan.steps.iter().map(|step| kernel::prepare(context, step)).collect::<Result<_>>()?,
+            kernels: plan.share(kernels.into_iter()),
             plan,
             arena,
             max_batch,
@@ -74,8 +77,9 @@ impl Network {
         self.address(self.plan.image)
     }
 
-    pub fn output(&self) -> Address {
-        self.address(self.plan.output())
+    /// Each output's place, and one image's length in it.
+    pub fn outputs(&self) -> impl Iterator<Item = (Address, usize)> {
+        self.plan.outputs.iter().map(|&output| (self.address(output), output.shape.len()))
     }
 
     fn address(&self, value: Value) -> Address {

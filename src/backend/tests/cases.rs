@@ -4,8 +4,10 @@ use fastrand::Rng;
 use half::f16;
 
 use crate::container::Tensor;
-use crate::model::graph::{Affine, Excitation, Filter, Norm, Shape, SpatialGate, Statistics, Window};
-use crate::plan::{Conv, Operator, Step, Value, table};
+use crate::model::graph::{
+    Activation, Adapter, Affine, Excitation, Filter, Norm, Shape, SpatialGate, Statistics, Window,
+};
+use crate::plan::{Conv, Operator, Router, Step, Value, route, table};
 
 /// Each image of a case's batch takes another domain row.
 pub const DOMAIN_ROWS: [usize; 3] = [2, 0, 1];
@@ -71,7 +73,7 @@ impl Maker {
         let node = format!("{} {label} on {:?}", operator.name(), inputs[0].0.shape);
         let output = Value { index: 1, shape, is_feature_map: operator.writes_feature_map() };
         let (values, inputs) = inputs.into_iter().unzip();
-        self.cases.push(Case { step: Step { node, operator, inputs: values, output }, inputs });
+        self.cases.push(Case { step: Step { node, operator, inputs: values, output, repeats: None }, inputs });
     }
 
     fn conv(&mut self, sources: &[(Shape, Window)], channels: usize, has_residual: bool, relu: bool) {
@@ -86,7 +88,8 @@ impl Maker {
                 window,
             }
         };
-        let conv = Conv { filters: sources.iter().map(filter).collect(), bias: self.values(channels, 0.0, 3.0), relu };
+        let (filters, activation) = (sources.iter().map(filter).collect(), relu.then_some(Activation::Relu));
+        let conv = Conv { filters, bias: self.values(channels, 0.0, 3.0), has_residual, activation, adapters: None };
         self.add(&format!("{:?} to {channels}", sources[0].1), Operator::Conv(conv), inputs, to);
     }
 
@@ -112,6 +115,73 @@ impl Maker {
         self.conv(&[(shape(5, 3, 40), square(1, 1, 0)), (shape(9, 6, 72), square(1, 2, 0))], 120, false, true);
         self.conv(&[(shape(6, 5, 8), square(1, 1, 0)), (shape(6, 5, 16), square(3, 1, 1))], 32, false, true);
         self.conv(&[(shape(6, 5, 32), square(3, 1, 1)), (shape(12, 10, 8), square(1, 2, 0))], 32, false, true);
+    }
+
+    fn matrix(&mut self, rows: usize, columns: usize) -> Tensor {
+        Tensor::from_values(&[rows, columns], &self.values(rows * columns, 0.0, (columns as f32).sqrt().recip()))
+    }
+
+    /// Each is added twice: frozen, and with a batch of mixed routes.
+    fn linears(&mut self) {
+        for (tokens, inputs, outputs, ranks, has_residual) in
+            [(1, 8, 8, [1, 1], false), (23, 104, 136, [4, 8], true), (45, 320, 72, [16, 11], false)]
+        {
+            let to = Shape::rows(tokens, outputs);
+            let conv = Conv {
+                filters: vec![Filter { weight: self.matrix(outputs, inputs), window: Window::POINT }],
+                bias: self.values(outputs, 0.0, 1.0),
+                has_residual,
+                activation: (!has_residual).then_some(Activation::Gelu),
+                adapters: Some(ranks.map(|rank| Adapter {
+                    down: self.matrix(rank, inputs),
+                    up: self.matrix(outputs, rank),
+                    scale: 8.0 / rank as f32,
+                })),
+            };
+            let mut values = vec![self.map(Shape::rows(tokens, inputs), 0.0, 6.0)];
+            values.extend(has_residual.then(|| self.map(to, 0.0, 3.0)));
+            self.add("frozen", Operator::Conv(conv.clone()), values.clone(), to);
+            let routes =
+                [route::FORGET, route::RETAIN, route::SUPPRESS].iter().flat_map(|&route| [route, 0.5]).collect();
+            values.push((Value { index: 0, shape: Shape::rows(1, route::FIELDS), is_feature_map: false }, routes));
+            self.add(&format!("of ranks {ranks:?}"), Operator::Conv(conv), values, to);
+        }
+    }
+
+    fn transformer(&mut self) {
+        for (tokens, heads, reach) in [(1, 1, 2.0), (17, 3, 2.0), (129, 2, 8.0), (512, 1, 3.0)] {
+            let (to, inputs) =
+                (Shape::rows(tokens, 64 * heads), vec![self.map(Shape::rows(tokens, 192 * heads), 0.0, reach)]);
+            self.add("", Operator::Attention, inputs, to);
+        }
+        for from in [shape(1, 1, 8), shape(7, 3, 200), shape(5, 1, 1544)] {
+            let (c, mut x) = (from.channels, self.map(from, 1.0, 2.0));
+            let with_class = Shape::rows(from.pixels() + 1, c);
+            let offsets = self.values(with_class.len(), 0.0, 1.0);
+            self.add("", Operator::Tokens { offsets }, vec![x.clone()], with_class);
+            for as_vector in [false, true] {
+                self.add("", Operator::ClassToken { as_vector }, vec![x.clone()], Shape::rows(1, c));
+            }
+            x.1[5] = 3000.0;
+            let operator = Operator::LayerNorm { affine: self.affine(c, c, 2.0), epsilon: 1e-6 };
+            self.add("with an outlier of 3,000", operator, vec![x], from);
+        }
+    }
+
+    /// Image 0 is the first prototype, image 1 the last, and image 2 neither.
+    fn routes(&mut self) {
+        for (count, trained, c) in [(0, 0, 8), (1, 1, 24), (1, 0, 136), (37, 20, 136), (10_000, 9_999, 72)] {
+            let mut unit_row = |_| {
+                let row = self.values(c, 0.0, 1.0);
+                let length = row.iter().map(|x| x * x).sum::<f32>().sqrt();
+                row.into_iter().map(move |x| x / length)
+            };
+            let rows: Vec<f32> = (0..count.max(1) + 1).flat_map(&mut unit_row).collect();
+            let features = [&rows[..c], &rows[rows.len() - 2 * c..]].concat();
+            let router = Router { prototypes: rows[..count * c].into(), trained, threshold: 0.8 };
+            let input = (Value { index: 0, shape: Shape::rows(1, c), is_feature_map: false }, features);
+            self.add(&format!("among {count}"), Operator::Route(router), vec![input], Shape::rows(1, route::FIELDS));
+        }
     }
 
     fn per_channel(&mut self, map: Shape) {
@@ -176,6 +246,9 @@ impl Maker {
 pub fn all() -> Vec<Case> {
     let mut maker = Maker { random: Rng::with_seed(7), cases: Vec::new() };
     maker.convs();
+    maker.linears();
+    maker.transformer();
+    maker.routes();
     for map in [shape(1, 1, 8), shape(37, 31, 24), shape(9, 5, 136), shape(3, 2, 2056)] {
         maker.per_channel(map);
         maker.per_pixel(map);
@@ -183,9 +256,13 @@ pub fn all() -> Vec<Case> {
     maker.cases
 }
 
-/// Each case that reads a feature map, with that map's values NaN from the second image on.
+/// Each case that reads a feature map or routes, with its first input's values NaN from the second image on.
 pub fn with_overflow() -> Vec<Case> {
-    let mut cases: Vec<_> = all().into_iter().filter(|case| case.step.inputs[0].is_feature_map).collect();
+    let mut cases = all();
+    cases.retain(|case| match &case.step.operator {
+        Operator::Route(router) => !router.prototypes.is_empty(),
+        _ => case.step.inputs[0].is_feature_map,
+    });
     for case in &mut cases {
         case.inputs[0][case.step.inputs[0].shape.len()..].fill(f32::NAN);
     }

@@ -7,7 +7,7 @@ use super::cases::{self, BATCH, Case, DOMAIN_ROWS};
 use super::{FP16_TOLERANCE, FP32_TOLERANCE, assert_none, mismatch};
 use crate::backend::Job;
 use crate::backend::cuda::context::{Address, Bindings, Context, Launch};
-use crate::backend::cuda::conv::{Cells, PackedConv, TILES};
+use crate::backend::cuda::conv::{Cells, PackedConv};
 use crate::backend::cuda::kernel;
 use crate::backend::cuda::resize::Resizer;
 use crate::model::InputSpec;
@@ -56,8 +56,10 @@ fn failure(context: &mut Context, case: &Case, launch_into: impl FnOnce(Address)
     let output = if is_fp16 { context.upload_as_fp16(&unwritten) } else { context.upload(&unwritten) }.unwrap();
     let launch = launch_into(output);
     run(context, &launch);
+    // These round their weights or their low-rank sums to fp16 on the way, too.
+    let roundings = if launch.kernel == "attention" || launch.kernel.starts_with("lora") { 3.0 } else { 1.0 };
     let (found, tolerance) = match is_fp16 {
-        true => (download::<f16>(output, BATCH * len).into_iter().map(f32::from).collect(), FP16_TOLERANCE),
+        true => (download::<f16>(output, BATCH * len).into_iter().map(f32::from).collect(), roundings * FP16_TOLERANCE),
         false => (download::<f32>(output, BATCH * len), FP32_TOLERANCE),
     };
     let mismatch = found.chunks(len).enumerate().find_map(|(image, found)| mismatch(case, image, found, tolerance));
@@ -90,18 +92,18 @@ fn kernels_pass_an_overflow_on() {
 #[ignore = "needs a CUDA driver"]
 fn every_convolution_tile_matches_the_reference() {
     let mut context = Context::open(0).unwrap();
-    let (mut failures, mut runs) = (Vec::new(), [0; TILES.len()]);
+    let (mut failures, mut runs) = (Vec::new(), std::collections::HashMap::<_, usize>::new());
     for case in cases::all() {
         let Operator::Conv(conv) = &case.step.operator else { continue };
         let packed = PackedConv::new(&mut context, conv, &case.step.inputs, case.step.output.shape).unwrap();
         let inputs = upload_inputs(&mut context, &case);
-        for (tile, runs) in TILES.into_iter().zip(&mut runs).filter(|(tile, _)| packed.fits(*tile)) {
+        for &tile in packed.tiles(&inputs) {
             failures.extend(failure(&mut context, &case, |output| packed.launch_tile(tile, BATCH, &inputs, output)));
-            *runs += 1;
+            *runs.entry(format!("{tile:?}")).or_default() += 1;
         }
     }
     assert_none(&failures);
-    assert!(runs.iter().all(|&runs| runs >= 4), "{runs:?}");
+    assert_eq!(runs.len(), 7, "{runs:?}");
 }
 
 #[test]

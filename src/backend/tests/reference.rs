@@ -1,7 +1,7 @@
 //! The truth for each operator: plain loops in f64, over one image.
 
-use crate::model::graph::{Excitation, Norm, Shape, Statistics, Window};
-use crate::plan::{Conv, Operator, Step, table};
+use crate::model::graph::{Activation, Excitation, Norm, Shape, Statistics, Window};
+use crate::plan::{Conv, Operator, Step, route, table};
 
 fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
@@ -57,7 +57,18 @@ fn excite(Excitation { squeeze, expand }: &Excitation, means: &[f64]) -> Vec<f64
 
 fn convolve(conv: &Conv, step: &Step, inputs: &[Vec<f64>]) -> Vec<f64> {
     let to = step.output.shape;
-    let mut sums = inputs.get(conv.filters.len()).cloned().unwrap_or(vec![0.0; to.len()]);
+    let (extra, all): (_, Vec<_>) = (conv.extra_inputs(), inputs.iter().collect());
+    let mut sums = extra.residual(&all).cloned().unwrap_or(vec![0.0; to.len()]);
+    if let Some((adapters, routes)) = conv.adapters.as_ref().zip(extra.routes(&all)) {
+        let adapter = &adapters[usize::from(routes[0] == f64::from(route::FORGET))];
+        let (down, up) = (wide(&adapter.down.values()), wide(&adapter.up.values()));
+        for (sums, token) in sums.chunks_mut(to.channels).zip(inputs[0].chunks(step.inputs[0].shape.channels)) {
+            let narrow: Vec<_> = down.chunks(token.len()).map(|row| dot(row, token)).collect();
+            sums.iter_mut()
+                .zip(up.chunks(narrow.len()))
+                .for_each(|(sum, row)| *sum += f64::from(adapter.scale) * dot(row, &narrow));
+        }
+    }
     for ((filter, input), value) in conv.filters.iter().zip(inputs).zip(&step.inputs) {
         let (weights, window, from) = (wide(&filter.weight.values()), filter.window, value.shape);
         for (i, sum) in sums.iter_mut().enumerate() {
@@ -71,7 +82,38 @@ fn convolve(conv: &Conv, step: &Step, inputs: &[Vec<f64>]) -> Vec<f64> {
         }
     }
     let biased = sums.iter().zip(conv.bias.iter().cycle()).map(|(sum, &bias)| sum + f64::from(bias));
-    biased.map(|x| if conv.relu { x.max(0.0) } else { x }).collect()
+    let activate = |x: f64| match conv.activation {
+        None => x,
+        Some(Activation::Relu) => x.max(0.0),
+        Some(Activation::Gelu) => x * normal_share_below(x),
+    };
+    biased.map(activate).collect()
+}
+
+/// The normal distribution's integral, by the midpoint rule.
+fn normal_share_below(x: f64) -> f64 {
+    let step = x.clamp(-8.0, 8.0) / 200.0;
+    let density = |i: i32| (-0.5 * (step * (f64::from(i) + 0.5)).powi(2)).exp() / std::f64::consts::TAU.sqrt();
+    0.5 + step * (0..200).map(density).sum::<f64>()
+}
+
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+fn attend(x: &[f64], channels: usize) -> Vec<f64> {
+    let tokens: Vec<_> = x.chunks(3 * channels).collect();
+    let mut output = Vec::new();
+    for (query, head) in tokens.iter().flat_map(|token| (0..channels).step_by(64).map(move |head| (token, head))) {
+        let weights: Vec<_> =
+            tokens.iter().map(|key| (dot(&query[head..][..64], &key[channels + head..]) / 8.0).exp()).collect();
+        let mixed = |c: usize| {
+            tokens.iter().zip(&weights).map(|(value, weight)| weight * value[2 * channels + head + c]).sum::<f64>()
+        };
+        let total: f64 = weights.iter().sum();
+        output.extend((0..64).map(|c| mixed(c) / total));
+    }
+    output
 }
 
 pub fn run(step: &Step, inputs: &[&[f32]], domain_row: usize) -> Vec<f64> {
@@ -131,6 +173,26 @@ pub fn run(step: &Step, inputs: &[&[f32]], domain_row: usize) -> Vec<f64> {
             let powers: Vec<_> = column(0, c).iter().map(|x| x.max(1e-6).powf(exponent.into())).collect();
             mean_and_variance(&powers).0.powf(1.0 / f64::from(exponent))
         }),
+        Operator::Tokens { offsets } => {
+            each(&|i| f64::from(offsets[i]) + i.checked_sub(channels).map_or(0.0, |i| x[i]))
+        }
+        Operator::ClassToken { .. } => x[..channels].to_vec(),
+        Operator::Attention => attend(x, to.channels),
+        Operator::LayerNorm { affine, epsilon } => {
+            let moments: Vec<_> = x.chunks(channels).map(mean_and_variance).collect();
+            each(&|i| {
+                let ((mean, variance), c) = (moments[i / channels], i % channels);
+                (x[i] - mean) / (variance + f64::from(*epsilon)).sqrt() * f64::from(affine.weight[c])
+                    + f64::from(affine.bias[c])
+            })
+        }
+        Operator::Route(router) => {
+            let cosines: Vec<_> = wide(&router.prototypes).chunks(channels).map(|row| dot(row, x)).collect();
+            let last_match = cosines.iter().rposition(|&cosine| cosine > f64::from(router.threshold));
+            let chosen = last_match
+                .map_or(route::RETAIN, |row| if row < router.trained { route::FORGET } else { route::SUPPRESS });
+            vec![chosen.into(), cosines.into_iter().fold(-1.0, f64::max)]
+        }
         Operator::Embedding { neck } => {
             let necked: Vec<f64> = each(&|c| f64::from(neck.weight[c]) * x[c] + f64::from(neck.bias[c]));
             let length = necked.iter().map(|x| x * x).sum::<f64>().sqrt();

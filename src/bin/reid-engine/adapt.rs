@@ -32,7 +32,7 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
     let model = arguments.settings.load_model()?;
     // An output that cannot be written should fail before the work, not after.
     drop(AtomicFile::create(&arguments.output)?);
-    let device = arguments.settings.start(&model)?.device();
+    let device = arguments.settings.start(&model, None)?.device();
 
     let spacing = inputs::walk_all(&arguments.inputs).count().div_ceil(MOST_CROPS).max(1);
     let inputs: Vec<_> = inputs::walk_all(&arguments.inputs).step_by(spacing).collect();

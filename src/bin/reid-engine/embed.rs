@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use crate::settings::Settings;
+use crate::settings::{Forget, Settings};
 use crate::terminal::note;
-use crate::{Outcome, inputs, output, pipeline};
+use crate::{Outcome, output, pipeline};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,36 +23,26 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    forget: Forget,
+    #[command(flatten)]
     settings: Settings,
 }
 
 pub fn run(arguments: &Arguments) -> Result<Outcome> {
     let model = arguments.settings.load_model()?;
-    let domain = arguments.domain.as_deref();
-    domain.into_iter().try_for_each(|name| model.check_domain(name))?;
-
-    let (mut done, mut failed) = (0, 0);
-    output::write(arguments.output.as_deref(), arguments.json, &model, |sink| {
-        let mut engine = arguments.settings.start(&model)?;
-        let progress = pipeline::progress_bar(|| inputs::walk_all(&arguments.inputs).count())?;
-        pipeline::embed_files(
-            &mut engine,
-            inputs::walk_all(&arguments.inputs),
-            domain,
-            &progress,
-            |path, embedded| {
-                *(if embedded.is_ok() { &mut done } else { &mut failed }) += 1;
-                sink(&path.to_string_lossy(), &embedded)
-            },
-        )?;
-        ensure!(done + failed > 0, "no images in {:?}", arguments.inputs);
-        ensure!(done > 0, "no image could be embedded");
+    let policy = arguments.forget.load(&model)?;
+    let mut tally = pipeline::Tally::default();
+    output::write(arguments.output.as_deref(), arguments.json, &model, policy.as_ref(), |sink| {
+        let mut engine = arguments.settings.start(&model, policy.as_ref())?;
+        let domain = arguments.domain.as_deref();
+        tally =
+            pipeline::embed_all(&mut engine, &arguments.inputs, domain, |source, embedded| sink(source, &embedded))?;
         Ok(())
     })?;
 
     if let Some(path) = &arguments.output {
-        let failures = if failed > 0 { format!("; {failed} failed") } else { String::new() };
-        note(format!("wrote {done} of {} embeddings to {}{failures}", done + failed, path.display()));
+        let failures = if tally.failed > 0 { format!(", of which {} failed", tally.failed) } else { String::new() };
+        note(format!("wrote {} from {} images{failures}", path.display(), tally.inputs));
     }
-    Ok(Outcome::with_failures(failed))
+    Ok(Outcome::with_failures(tally.failed))
 }

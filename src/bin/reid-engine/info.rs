@@ -32,6 +32,7 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
             "dimension": model.dimension(),
             "parameters": model.parameter_count(),
             "domains": model.domains(),
+            "adapters": model.has_adapters(),
             "fingerprint": model.fingerprint(),
         }))?;
         return Ok(Outcome::Complete);
@@ -47,6 +48,7 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
         ("embedding", format!("{} values", model.dimension())),
         ("parameters", format!("{:.1} million", model.parameter_count() as f64 / 1e6)),
         ("domains", if domains.is_empty() { "none".into() } else { domains.join(", ") }),
+        ("adapters", if model.has_adapters() { "forget and retain" } else { "none" }.into()),
         ("fingerprint", model.fingerprint()),
     ])?;
     Ok(Outcome::Complete)

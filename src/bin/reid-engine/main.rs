@@ -5,10 +5,12 @@ mod decode;
 mod doctor;
 mod embed;
 mod eval;
+mod forget;
 mod info;
 mod inputs;
 mod output;
 mod pipeline;
+mod search;
 mod settings;
 mod terminal;
 
@@ -25,6 +27,11 @@ use clap::Parser;
 enum Command {
     /// Embed images, and folders of them
     Embed(embed::Arguments),
+    /// Find each query's best matches in a gallery that `embed` wrote
+    Search(search::Arguments),
+    /// Keep the policy of people who must not be matched
+    #[command(subcommand)]
+    Forget(forget::Command),
     /// Score a model on labelled images: CMC, mAP, mINP and a match threshold
     Eval(eval::Arguments),
     /// Add a camera to a model, from a few hundred unlabelled crops
@@ -51,6 +58,8 @@ impl Outcome {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Embed(arguments) => embed::run(&arguments),
+        Command::Search(arguments) => search::run(&arguments),
+        Command::Forget(command) => forget::run(&command),
         Command::Eval(arguments) => eval::run(&arguments),
         Command::Adapt(arguments) => adapt::run(&arguments),
         Command::Info(arguments) => info::run(&arguments),

@@ -1,12 +1,13 @@
 //! Where `embed` puts its records: the terminal, JSON Lines, NumPy with a CSV, or a gallery.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use npyz::{NpyWriter, WriteOptions, WriterBuilder};
-use reid_engine::{AtomicFile, GalleryWriter, Model};
+use reid_engine::{AtomicFile, GalleryWriter, Model, Policy};
 
 use crate::pipeline::Embedded;
 use crate::terminal::printable;
@@ -17,7 +18,13 @@ const CSV_HEADER: [&str; 2] = ["row", "source"];
 pub type Sink<'a> = dyn FnMut(&str, &Embedded) -> Result<()> + 'a;
 
 /// Runs `fill` with a sink for `path`, or for stdout. Files appear only if `fill` succeeds.
-pub fn write(path: Option<&Path>, json: bool, model: &Model, fill: impl FnOnce(&mut Sink) -> Result<()>) -> Result<()> {
+pub fn write(
+    path: Option<&Path>,
+    json: bool,
+    model: &Model,
+    policy: Option<&Policy>,
+    fill: impl FnOnce(&mut Sink) -> Result<()>,
+) -> Result<()> {
     let Some(path) = path else {
         let as_table = !json && io::stdout().is_terminal();
         let print = if as_table { write_table_row } else { write_json_line };
@@ -32,7 +39,10 @@ pub fn write(path: Option<&Path>, json: bool, model: &Model, fill: impl FnOnce(&
         Some("npy") => write_npy(path, model.dimension(), fill),
         Some("safetensors") => {
             let mut gallery = GalleryWriter::create(path, model)?;
-            fill(&mut |source, embedded| Ok(embedded.iter().try_for_each(|row| gallery.push(source, row))?))?;
+            policy.inspect(|policy| gallery.record_policy(policy));
+            fill(&mut |source, embedded| {
+                Ok(embedded.row().into_iter().try_for_each(|row| gallery.push(source, row))?)
+            })?;
             Ok(gallery.commit()?)
         }
         _ => bail!("{}: the output must end in .jsonl, .npy or .safetensors", path.display()),
@@ -43,22 +53,39 @@ fn named(path: &Path) -> String {
     path.display().to_string()
 }
 
-fn write_json_line(out: &mut dyn Write, source: &str, embedded: &Embedded) -> io::Result<()> {
-    #[derive(serde::Serialize)]
-    struct Record<'a> {
-        source: &'a str,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        embedding: Option<&'a Vec<f32>>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        error: Option<&'a String>,
+/// An input's line of JSON: its source, then `result` under its own key, or why there is none.
+#[derive(serde::Serialize)]
+pub struct Record<'a, T> {
+    source: &'a str,
+    #[serde(flatten)]
+    result: Option<BTreeMap<&'a str, T>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<&'a str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    suppressed: bool,
+}
+
+impl<'a, T: serde::Serialize> Record<'a, T> {
+    pub fn new(source: &'a str, embedded: &'a Embedded, key: &'a str, result: Option<T>) -> Self {
+        let result = result.map(|result| BTreeMap::from([(key, result)]));
+        Self { source, result, error: embedded.error(), suppressed: embedded.is_suppressed() }
     }
-    let record = Record { source, embedding: embedded.as_ref().ok(), error: embedded.as_ref().err() };
-    writeln!(out, "{}", serde_json::to_string(&record)?)
+
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "{}", serde_json::to_string(self)?)
+    }
+}
+
+fn write_json_line(out: &mut dyn Write, source: &str, embedded: &Embedded) -> io::Result<()> {
+    Record::new(source, embedded, "embedding", embedded.row()).write(out)
 }
 
 /// Failures are left out, since stderr has just shown them on the same terminal.
 fn write_table_row(out: &mut dyn Write, source: &str, embedded: &Embedded) -> io::Result<()> {
-    let Ok(embedding) = embedded else { return Ok(()) };
+    if embedded.is_suppressed() {
+        return writeln!(out, "suppressed  {}", printable(source));
+    }
+    let Some(embedding) = embedded.row() else { return Ok(()) };
     let start: Vec<_> = embedding.iter().take(4).map(|value| format!("{value:7.4}")).collect();
     writeln!(out, "[{} … {} values]  {}", start.join(" "), embedding.len(), printable(source))
 }
@@ -74,7 +101,7 @@ fn write_npy(path: &Path, dimension: usize, fill: impl FnOnce(&mut Sink) -> Resu
         names.write_record(CSV_HEADER)?;
         let mut rows = 0..;
         fill(&mut |source, embedded| {
-            let Ok(embedding) = embedded else { return Ok(()) };
+            let Some(embedding) = embedded.row() else { return Ok(()) };
             array.extend(embedding.iter().copied()).with_context(|| named(path))?;
             names.serialize((rows.next(), inert_path(source))).with_context(|| named(&csv_path))
         })?;

@@ -1,23 +1,48 @@
 //! Decodes files in parallel while the engine embeds the ones before them. Only a few batches are ever in memory.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::sync_channel;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use image::RgbImage;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rayon::prelude::*;
-use reid_engine::{Crop, Device, Engine, InputSpec};
+use reid_engine::{Crop, Device, Engine, InputSpec, Rejection};
 
 use crate::decode::{as_crop, decode_for};
-use crate::inputs::Input;
+use crate::inputs::{Input, walk_all};
 use crate::terminal::note;
 
 /// On a GPU, uploads overlap with kernels only within one call.
 const BATCHES_PER_GPU_CALL: usize = 4;
 
-/// An input's embedding, or why it has none.
-pub type Embedded = Result<Vec<f32>, String>;
+/// What became of an input.
+pub enum Embedded {
+    Row { embedding: Vec<f32>, matched_policy: bool },
+    Suppressed,
+    Failed(String),
+}
+
+impl Embedded {
+    pub fn row(&self) -> Option<&[f32]> {
+        if let Self::Row { embedding, .. } = self { Some(embedding) } else { None }
+    }
+
+    pub fn error(&self) -> Option<&str> {
+        if let Self::Failed(cause) = self { Some(cause) } else { None }
+    }
+
+    pub fn is_suppressed(&self) -> bool {
+        matches!(self, Self::Suppressed)
+    }
+}
+
+/// How many inputs there were, and how many of them failed.
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub inputs: usize,
+    pub failed: usize,
+}
 
 /// A bar on stderr, if that is a terminal. Only then is `total` worked out.
 pub fn progress_bar(total: impl FnOnce() -> usize) -> Result<ProgressBar> {
@@ -39,6 +64,25 @@ pub fn decode_all(spec: &InputSpec, inputs: &[Input]) -> Vec<Result<RgbImage, St
 
 pub fn report_failure(path: &Path, cause: &str) {
     note(format!("error: {}: {cause}", path.display()));
+}
+
+/// Embeds the images among files and folders, with a progress bar. It is an error if there are none, or if all fail.
+pub fn embed_all(
+    engine: &mut Engine,
+    roots: &[PathBuf],
+    domain: Option<&str>,
+    mut receive: impl FnMut(&str, Embedded) -> Result<()>,
+) -> Result<Tally> {
+    let (progress, mut tally) = (progress_bar(|| walk_all(roots).count())?, Tally::default());
+    domain.into_iter().try_for_each(|name| engine.model().check_domain(name))?;
+    embed_files(engine, walk_all(roots), domain, &progress, |path, embedded| {
+        tally.inputs += 1;
+        tally.failed += usize::from(embedded.error().is_some());
+        receive(&path.to_string_lossy(), embedded)
+    })?;
+    ensure!(tally.inputs > 0, "no images in {roots:?}");
+    ensure!(tally.failed < tally.inputs, "no image could be embedded");
+    Ok(tally)
 }
 
 /// Calls `receive` for each input, in order, and reports each failure on stderr.
@@ -65,7 +109,8 @@ pub fn embed_files(
             let embedded = embed_decoded(engine, images, domain)?;
             progress.suspend(|| {
                 call.iter().zip(embedded).try_for_each(|(input, embedded)| {
-                    receive(&input.path, embedded.inspect_err(|cause| report_failure(&input.path, cause)))
+                    embedded.error().inspect(|cause| report_failure(&input.path, cause));
+                    receive(&input.path, embedded)
                 })
             })?;
             progress.inc(call.len() as u64);
@@ -84,9 +129,17 @@ fn embed_decoded(
     let embeddings = engine.embed(&crops.collect::<Result<Vec<_>, _>>()?)?;
     let mut row = 0;
     let next_row = |image: Result<RgbImage, String>| {
-        image?;
+        if let Err(cause) = image {
+            return Embedded::Failed(cause);
+        }
         row += 1;
-        embeddings.row(row - 1).map(<[f32]>::to_vec).map_err(|rejection| rejection.to_string())
+        match embeddings.row(row - 1) {
+            Ok(embedding) => {
+                Embedded::Row { embedding: embedding.to_vec(), matched_policy: embeddings.matched_policy(row - 1) }
+            }
+            Err(Rejection::Suppressed) => Embedded::Suppressed,
+            Err(rejection) => Embedded::Failed(rejection.to_string()),
+        }
     };
     Ok(images.into_iter().map(next_row).collect())
 }

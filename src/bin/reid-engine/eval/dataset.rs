@@ -42,6 +42,18 @@ impl Dataset {
         *self.labels.entry(label).or_insert(next)
     }
 
+    /// The number of the person with this label. Published sets' labels are numbers, which may be padded with zeros.
+    pub fn person(&self, label: &str) -> Option<usize> {
+        self.labels.get(label).or_else(|| self.labels.get(&label.parse::<i64>().ok()?.to_string())).copied()
+    }
+
+    /// Keeps only these items in the trials.
+    pub fn retain(&mut self, keep: impl Fn(usize) -> bool) {
+        for items in self.trials.iter_mut().flat_map(|trial| [&mut trial.queries, &mut trial.gallery]) {
+            items.retain(|&item| keep(item));
+        }
+    }
+
     pub fn with_trials(self, protocol: &str, trials: impl IntoIterator<Item = Trial>) -> Self {
         Self { protocol: protocol.into(), trials: trials.into_iter().collect(), ..self }
     }

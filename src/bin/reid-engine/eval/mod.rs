@@ -2,6 +2,8 @@
 
 mod charts;
 mod dataset;
+mod evaluation;
+mod forgetting;
 mod label_table;
 mod layouts;
 mod report;
@@ -12,14 +14,14 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use reid_engine::eval::{Sample, Scores};
-use reid_engine::{AtomicFile, Engine};
+use reid_engine::AtomicFile;
 
-use self::dataset::{Dataset, Trial};
+use self::evaluation::Evaluation;
+use self::forgetting::Before;
 use self::summary::Summary;
-use crate::settings::Settings;
+use crate::Outcome;
+use crate::settings::{Forget, Settings};
 use crate::terminal::{print_fields, print_json};
-use crate::{Outcome, pipeline};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -47,55 +49,9 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    forget: Forget,
+    #[command(flatten)]
     settings: Settings,
-}
-
-/// A data set whose trials name only images that have an embedding.
-pub struct Evaluation {
-    dataset: Dataset,
-    /// Empty for an image that failed.
-    embeddings: Vec<Vec<f32>>,
-}
-
-impl Evaluation {
-    /// `domains` are those of the query side and of the gallery side.
-    fn new(mut dataset: Dataset, engine: &mut Engine, domains: [Option<&str>; 2]) -> Result<Self> {
-        let progress = pipeline::progress_bar(|| dataset.items.len())?;
-        let mut embeddings = Vec::new();
-        for side in dataset.items.chunk_by(|a, b| a.is_query_side == b.is_query_side) {
-            let domain = domains[usize::from(!side[0].is_query_side)];
-            pipeline::embed_files(
-                engine,
-                side.iter().map(|item| item.path.clone().into()),
-                domain,
-                &progress,
-                |_, row| {
-                    embeddings.push(row.unwrap_or_default());
-                    Ok(())
-                },
-            )?;
-        }
-        for items in dataset.trials.iter_mut().flat_map(|trial| [&mut trial.queries, &mut trial.gallery]) {
-            items.retain(|&item| !embeddings[item].is_empty());
-        }
-        Ok(Self { dataset, embeddings })
-    }
-
-    fn sample(&self, item: usize) -> Sample<'_> {
-        let labels = &self.dataset.items[item];
-        Sample { embedding: &self.embeddings[item], person: labels.person, camera: labels.camera }
-    }
-
-    /// Every split has as many queries, so pooling them gives the mean over splits.
-    fn scores(&self) -> Scores {
-        let samples = |items: &[usize]| items.iter().map(|&item| self.sample(item)).collect::<Vec<_>>();
-        let of_trial = |trial: &Trial| Scores::new(&samples(&trial.queries), &samples(&trial.gallery));
-        self.dataset.trials.iter().map(of_trial).fold(Scores::default(), Scores::followed_by)
-    }
-
-    fn failures(&self) -> usize {
-        self.embeddings.iter().filter(|embedding| embedding.is_empty()).count()
-    }
 }
 
 pub fn run(arguments: &Arguments) -> Result<Outcome> {
@@ -105,6 +61,7 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
     let domains = [&arguments.query_domain, &arguments.gallery_domain]
         .map(|side| side.as_deref().or(arguments.domain.as_deref()));
     domains.into_iter().flatten().try_for_each(|name| model.check_domain(name))?;
+    let policy = arguments.forget.load(&model)?;
     let dataset = layouts::read(&arguments.dataset, arguments.protocol)?;
     ensure!(
         domains[0] == domains[1] || dataset.items.iter().any(|item| !item.is_query_side),
@@ -112,11 +69,18 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
     );
     let page = arguments.html.as_ref().map(AtomicFile::create).transpose()?;
 
-    let evaluation = Evaluation::new(dataset, &mut arguments.settings.start(&model)?, domains)?;
+    let mut engine = arguments.settings.start(&model, None)?;
+    let mut evaluation = Evaluation::new(dataset, &mut engine, domains)?;
+    let before =
+        policy.as_ref().map(|policy| Before::new(&mut evaluation, policy)).transpose().context(name.clone())?;
+    if policy.is_some() {
+        evaluation =
+            Evaluation::new(evaluation.dataset, &mut arguments.settings.restart(engine, policy.as_ref())?, domains)?;
+    }
     let scores = evaluation.scores();
     ensure!(scores.scored_queries() > 0, "{name}: no query has a match from another camera");
     ensure!(scores.different_people.total() > 0, "{name}: it shows only one person");
-    let summary = Summary::new(&evaluation, &scores, rate);
+    let summary = Summary::new(&evaluation, &scores, rate, before.map(|before| before.compare(&evaluation, &scores)));
 
     if let Some(mut page) = page {
         let html = report::render(&name, model.architecture(), &evaluation, &scores, &summary);

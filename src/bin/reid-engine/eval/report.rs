@@ -9,9 +9,10 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use reid_engine::eval::{Ranking, Scores};
 use reid_engine::similarity;
 
+use super::charts;
 use super::dataset::Trial;
+use super::evaluation::Evaluation;
 use super::summary::Summary;
-use super::{Evaluation, charts};
 use crate::decode::decode;
 
 const WORST_QUERIES: usize = 12;
@@ -52,12 +53,8 @@ pub fn render(name: &str, architecture: &str, evaluation: &Evaluation, scores: &
 }
 
 fn worst_queries<'a>(evaluation: &'a Evaluation, scores: &'a Scores) -> Vec<(&'a Trial, usize, &'a Ranking)> {
-    let queries =
-        evaluation.dataset.trials.iter().flat_map(|trial| trial.queries.iter().map(move |&query| (trial, query)));
-    let mut ranked: Vec<_> = queries
-        .zip(&scores.rankings)
-        .filter_map(|((trial, query), ranking)| Some((trial, query, ranking.as_ref()?)))
-        .collect();
+    let with_trial = |(trial, query, ranking)| (&evaluation.dataset.trials[trial], query, ranking);
+    let mut ranked: Vec<(&Trial, _, &Ranking)> = evaluation.rankings(scores).map(with_trial).collect();
     ranked.sort_by(|a, b| a.2.average_precision.total_cmp(&b.2.average_precision));
     // Splits repeat queries.
     let mut seen = HashSet::new();

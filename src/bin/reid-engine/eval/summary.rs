@@ -2,7 +2,8 @@
 
 use reid_engine::eval::Scores;
 
-use super::Evaluation;
+use super::evaluation::Evaluation;
+use super::forgetting::Forgetting;
 
 /// Scores and the true-match rate are in percent. Counts of queries and gallery are those of one split.
 #[derive(serde::Serialize)]
@@ -22,10 +23,17 @@ pub struct Summary {
     false_match_rate: f64,
     pub threshold: Option<f64>,
     true_match_percent: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    forgetting: Option<Forgetting>,
 }
 
 impl Summary {
-    pub fn new(evaluation: &Evaluation, scores: &Scores, false_match_rate: f64) -> Self {
+    pub fn new(
+        evaluation: &Evaluation,
+        scores: &Scores,
+        false_match_rate: f64,
+        forgetting: Option<Forgetting>,
+    ) -> Self {
         let trials = &evaluation.dataset.trials;
         let threshold = scores.different_people.threshold_for(false_match_rate);
         Self {
@@ -40,6 +48,7 @@ impl Summary {
             map: 100.0 * scores.mean_average_precision(),
             minp: 100.0 * scores.mean_inverse_negative_penalty(),
             false_match_rate,
+            forgetting,
             threshold,
             true_match_percent: threshold.map(|threshold| 100.0 * scores.same_person.share_from(threshold)),
         }
@@ -71,6 +80,7 @@ impl Summary {
         let mut fields = vec![("Protocol", self.protocol.clone()), ("Images", images)];
         fields.extend(scores.map(|(name, percent)| (name, format!("{percent:.2}%"))));
         fields.push(("Threshold", threshold));
+        fields.extend(self.forgetting.iter().flat_map(Forgetting::fields));
         fields
     }
 }

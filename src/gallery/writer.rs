@@ -1,4 +1,4 @@
-//! Writes a gallery file: embeddings, their sources, and the fingerprint of the model that made them.
+//! Writes a gallery file, a row at a time.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
@@ -11,14 +11,16 @@ use crate::atomic_file::{AtomicFile, folder_of};
 use crate::container::{self, Container, Format};
 use crate::error::{Error, FormatError, Result};
 use crate::model::Model;
+use crate::policy::Policy;
 
-const FORMAT: Format = Format { name: "reid-engine-gallery", version: 1 };
+pub(super) const FORMAT: Format = Format { name: "reid-engine-gallery", version: 1 };
 
 /// Streams rows into a gallery, with memory that does not grow. The file appears on [`commit`](Self::commit).
 #[derive(Debug)]
 pub struct GalleryWriter {
     file: AtomicFile,
     fingerprint: String,
+    pub(super) policy_revision: Option<u64>,
     dimension: usize,
     rows: usize,
     source_bytes: usize,
@@ -36,11 +38,21 @@ impl GalleryWriter {
         if let Ok(Err(FormatError::WrongKind { .. })) = existing {
             return Err(Error::InvalidInput(format!("{}: it is not a gallery, so it is not replaced", path.display())));
         }
+        Self::start(path, model.fingerprint(), model.dimension())
+    }
+
+    /// Records that the rows were embedded under this revision of `policy`.
+    pub fn record_policy(&mut self, policy: &Policy) {
+        self.policy_revision = Some(policy.revision());
+    }
+
+    pub(super) fn start(path: PathBuf, fingerprint: String, dimension: usize) -> Result<Self> {
         let spool = || tempfile::tempfile_in(folder_of(&path)).map(BufWriter::new).map_err(Error::io(&path));
         Ok(Self {
             file: AtomicFile::create(&path)?,
-            fingerprint: model.fingerprint(),
-            dimension: model.dimension(),
+            fingerprint,
+            policy_revision: None,
+            dimension,
             rows: 0,
             source_bytes: 0,
             source_ends: spool()?,
@@ -84,6 +96,7 @@ impl GalleryWriter {
         });
         let mut metadata = FORMAT.metadata();
         metadata.insert("model_fingerprint".into(), self.fingerprint.clone());
+        metadata.extend(self.policy_revision.map(|revision| ("policy_revision".into(), revision.to_string())));
         let mut header =
             serde_json::to_vec(&Metadata::new(Some(metadata), infos.collect()).map_err(io::Error::other)?)?;
         header.resize(header.len().next_multiple_of(8), b' ');

@@ -1,0 +1,81 @@
+"""A ViT as the engine's model file (docs/model-format.md), and back."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+from .checkpoint import load_exactly, read_checkpoint
+from .errors import InputError
+from .export import FORMAT, FORMAT_VERSION, PRECISIONS, GraphWriter, Json
+from .files import write_whole
+from .variant import InputFormat
+from .vit import ADAPTERS, HEAD_SIZE, Vit, VitShape
+
+
+def _write_graph(writer: GraphWriter, network: Vit) -> None:
+    shape = network.shape
+
+    def layer(op: str, name: str, source: str, **fields: object) -> str:
+        pair = writer.pair(name, network.get_parameter(f"{name}.weight"), network.get_parameter(f"{name}.bias"))
+        return writer.node(name, op, source, **pair, **fields)
+
+    x = layer("conv", "patches", "image", stride=shape.stride, padding=0)
+    fields = {name: writer.tensor(name, network.get_parameter(name)) for name in ("class_token", "positions")}
+    x = writer.node("tokens", "tokens", x, **fields)
+    for index in range(shape.depth):
+        block = f"blocks.{index}"
+        qkv = layer("linear", f"{block}.qkv", layer("layer_norm", f"{block}.norm1", x, epsilon=shape.epsilon))
+        attended = writer.node(f"{block}.attention", "attention", qkv, heads=shape.width // HEAD_SIZE)
+        if index == shape.depth - 1:
+            # From here on, nothing but the class token reaches the embedding.
+            x, attended = (writer.node(f"{source}.class", "class_token", source) for source in (x, attended))
+        x = layer("linear", f"{block}.proj", attended, residual=x)
+        normed = layer("layer_norm", f"{block}.norm2", x, epsilon=shape.epsilon)
+        x = layer("linear", f"{block}.fc2", layer("linear", f"{block}.fc1", normed, activation="gelu"), residual=x)
+    writer.node("embedding", "embedding", layer("layer_norm", "norm", x, epsilon=shape.epsilon))
+
+
+def _write_adapters(writer: GraphWriter, network: Vit) -> Json:
+    adapters: Json = {}
+    for name, linear in network.linears().items():
+        for adapter, lora in linear.adapters.items():
+            adapters.setdefault(name, {})[adapter] = {"scale": lora.scale} | {
+                field: writer.tensor(f"{name}.adapters.{adapter}.{field}", value, writer.weight_type)
+                for field, value in lora.named_parameters()
+            }
+    return adapters
+
+
+@torch.no_grad()
+def export_vit(network: Vit, path: Path) -> None:
+    writer = GraphWriter(PRECISIONS["fp16"])
+    _write_graph(writer, network)
+    shape = network.shape
+    metadata = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "architecture": f"vit-{shape.depth}x{shape.width}/{shape.patch}",
+        "input": json.dumps(asdict(network.form)),
+        "domains": "[]",
+        "graph": json.dumps(writer.nodes, separators=(",", ":")),
+        "vit": json.dumps(asdict(shape)),
+    }
+    if adapters := _write_adapters(writer, network):
+        metadata["adapters"] = json.dumps(adapters, separators=(",", ":"))
+    write_whole(path, safetensors.torch.save(writer.tensors, metadata))
+
+
+def load_vit(path: Path) -> Vit:
+    """The literal network, with the weights exactly as the file stores them. It is the engine's oracle too."""
+    tensors, metadata = read_checkpoint(path)
+    if (metadata.get("format"), metadata.get("format_version")) != (FORMAT, FORMAT_VERSION) or "vit" not in metadata:
+        raise InputError(f"{path}: not a model that `reid-train vit` wrote, in format version {FORMAT_VERSION}")
+    network = Vit(VitShape(**json.loads(metadata["vit"])), InputFormat(**json.loads(metadata["input"])))
+    for name, both in json.loads(metadata.get("adapters", "{}")).items():
+        for adapter in ADAPTERS:
+            network.linears()[name].add_adapter(adapter, len(tensors[both[adapter]["down"]]), both[adapter]["scale"])
+    load_exactly(network, {name: value.float() for name, value in tensors.items()}, path)
+    return network.eval()

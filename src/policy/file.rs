@@ -1,0 +1,145 @@
+//! The policy file: checked as a whole when it is read, and changed by one writer at a time.
+
+use std::io::Write;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{MAX_PROTOTYPES, Policy, Prototype, is_unit};
+use crate::atomic_file::{AtomicFile, lock_beside};
+use crate::container::{self, Container, Format, Tensor};
+use crate::error::{Error, FormatError, Result};
+use crate::model::Model;
+
+const FORMAT: Format = Format { name: "reid-engine-policy", version: 1 };
+const TENSORS: [&str; 3] = ["prototypes", "stored_prototypes", "samples"];
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+struct Header {
+    frozen_fingerprint: String,
+    model_fingerprint: String,
+    dimension: usize,
+    revision: u64,
+    threshold: Option<f32>,
+    threshold_chosen: bool,
+    prototypes: Vec<Entry>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    name: String,
+    trained: bool,
+    samples: usize,
+}
+
+/// One flipped bit in a prototype or the threshold would let someone be matched again, with nothing else to show it.
+fn checksum(header: &str, tensors: &[Tensor]) -> String {
+    let mut hash = Xxh3::new();
+    hash.update(header.as_bytes());
+    tensors.iter().for_each(|tensor| hash.update(tensor.bytes()));
+    format!("{:032x}", hash.digest128())
+}
+
+impl Policy {
+    /// Reads a policy. One that is missing or damaged is an error, never an empty policy.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let policy = Container::open(container::map_file(path)?, &FORMAT).and_then(|container| Self::read(&container));
+        policy.map_err(|fault| Error::Format { path: path.into(), fault })
+    }
+
+    /// Applies `change` to the policy at `path`, whole or not at all, while other writers wait.
+    ///
+    /// A missing file starts as a new policy for `new_for`, if that is given. The change is refused if it would lower
+    /// anyone's [recall](super::Person::recall) to less than `least_recall`.
+    pub fn edit<T>(
+        path: impl AsRef<Path>,
+        new_for: Option<&Model>,
+        least_recall: f64,
+        change: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<(Self, T)> {
+        let path = path.as_ref();
+        let _lock = lock_beside(path)?;
+        let mut policy = match new_for {
+            Some(model) if path.symlink_metadata().is_err() => Self::new(model),
+            _ => Self::load(path)?,
+        };
+        let before = policy.people();
+        let outcome = change(&mut policy)?;
+        policy.check_recall(&before, least_recall)?;
+        policy.revision += 1;
+
+        let mut file = AtomicFile::create_private(path)?;
+        policy.write(&mut file).map_err(Error::io(path))?;
+        file.commit()?;
+        Ok((policy, outcome))
+    }
+
+    fn write(&self, file: &mut AtomicFile) -> std::io::Result<()> {
+        let entry =
+            |one: &Prototype| Entry { name: one.name.clone(), trained: one.trained, samples: one.samples.len() };
+        let header = serde_json::to_string(&Header {
+            frozen_fingerprint: self.frozen_fingerprint.clone(),
+            model_fingerprint: self.model_fingerprint.clone(),
+            dimension: self.dimension,
+            revision: self.revision,
+            threshold: self.threshold,
+            threshold_chosen: self.is_threshold_chosen,
+            prototypes: self.prototypes.iter().map(entry).collect(),
+        })?;
+        let rows: [Vec<&[f32]>; 3] = [
+            self.prototypes.iter().map(|one| one.frozen.as_slice()).collect(),
+            self.prototypes.iter().map(|one| one.stored.as_slice()).collect(),
+            self.prototypes.iter().flat_map(|one| &one.samples).map(Vec::as_slice).collect(),
+        ];
+        let tensors = rows.map(|rows| Tensor::from_values(&[rows.len(), self.dimension], &rows.concat()));
+        let mut metadata = FORMAT.metadata();
+        metadata.extend([("checksum".into(), checksum(&header, &tensors)), ("policy".into(), header)]);
+        file.write_all(
+            &safetensors::serialize(TENSORS.into_iter().zip(tensors), Some(metadata)).map_err(std::io::Error::other)?,
+        )
+    }
+
+    fn read(container: &Container) -> Result<Self, FormatError> {
+        let damaged =
+            |key, cause: &str| Err(FormatError::Metadata { key, cause: format!("the policy is damaged: {cause}") });
+        let tensors = TENSORS.iter().map(|name| container.tensor(name)).collect::<Result<Vec<_>, _>>()?;
+        if container.text("checksum")? != checksum(container.text("policy")?, &tensors) {
+            return damaged("checksum", "it does not match the contents");
+        }
+        let header: Header = container.json("policy")?;
+        let (count, dimension) = (header.prototypes.len(), header.dimension);
+        let samples = header.prototypes.iter().fold(0, |sum: usize, entry| sum.saturating_add(entry.samples));
+        for ((name, tensor), rows) in TENSORS.iter().zip(&tensors).zip([count, count, samples]) {
+            tensor.expect(name, safetensors::Dtype::F32, &[Some(rows), Some(dimension)])?;
+        }
+        let values: Vec<_> = tensors.iter().map(Tensor::values).collect();
+        let is_sound = dimension > 0
+            && values.iter().flat_map(|values| values.chunks(dimension)).all(|row| is_unit(row, dimension));
+        if !is_sound
+            || count > MAX_PROTOTYPES
+            || header.threshold.is_some_and(|threshold| !(-1.0..1.0).contains(&threshold))
+        {
+            return damaged("policy", "a prototype or the threshold is out of range");
+        }
+
+        let [frozen, stored, mut samples] =
+            [0, 1, 2].map(|tensor| values[tensor].chunks(dimension).map(<[f32]>::to_vec));
+        let prototypes = header.prototypes.into_iter().zip(frozen.zip(stored)).map(|(entry, (frozen, stored))| {
+            let samples = samples.by_ref().take(entry.samples).collect();
+            Prototype { name: entry.name, trained: entry.trained, frozen, stored, samples }
+        });
+        Ok(Self {
+            prototypes: prototypes.collect(),
+            frozen_fingerprint: header.frozen_fingerprint,
+            model_fingerprint: header.model_fingerprint,
+            dimension,
+            revision: header.revision,
+            threshold: header.threshold,
+            is_threshold_chosen: header.threshold_chosen,
+        })
+    }
+}

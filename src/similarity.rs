@@ -1,0 +1,13 @@
+//! Comparing embeddings.
+
+/// The dot product, which for two embeddings of one model is their cosine similarity.
+///
+/// # Panics
+/// If their lengths differ.
+pub fn similarity(a: &[f32], b: &[f32]) -> f32 {
+    assert_eq!(a.len(), b.len(), "embeddings of different models cannot be compared");
+    // Independent sums let the compiler vectorise.
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<32>(), b.as_chunks::<32>());
+    let sums = a.iter().zip(b).fold([0.0; 32], |sums, (a, b)| std::array::from_fn(|i| sums[i] + a[i] * b[i]));
+    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
+}
