@@ -53,7 +53,7 @@ __device__ __forceinline__ void excite(const Excitation& se, float* values, floa
     __syncthreads();
 }
 
-extern "C" __global__ void __launch_bounds__(SPLIT_THREADS) split(SplitArgs args) {
+extern "C" __global__ void __launch_bounds__(SPLIT_THREADS, 1) split(SplitArgs args) {
     extern __shared__ float4 split_scratch[];
     const int channels = args.channels;
     float *a = reinterpret_cast<float*>(split_scratch), *b = a + channels, *hidden = b + channels;
