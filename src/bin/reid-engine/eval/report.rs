@@ -39,7 +39,7 @@ pub fn render(name: &str, architecture: &str, evaluation: &Evaluation, scores: &
                     }
                     section {
                         h2 { "Similarity of pairs" }
-                        p { b.different { "Different people" } " and " b.same { "the same person" } "; the threshold is dashed." }
+                        p { b.different { "Different people" } " and " b.same { "the same person" } ". Dashed: threshold." }
                         (charts::histograms(scores, summary.threshold))
                     }
                 }
