@@ -49,5 +49,4 @@ lint: setup
 
 bench-onnx: setup
 	cargo build --release --locked --example time_batches
-	$(BIN)/reid-train export --random --arch cfd-r50 -o target/bench-r50.safetensors
-	$(BIN)/python python/benchmarks/against_onnxruntime.py target/release/examples/time_batches target/bench-r50.safetensors
+	$(BIN)/python python/benchmarks/against_onnxruntime.py target/release/examples/time_batches

@@ -1,4 +1,4 @@
-"""Times the engine and ONNX Runtime by turns, on the CPU and the same model file. Run it with `make bench-onnx`."""
+"""Times the engine and ONNX Runtime by turns, on the CPU and the same random weights. Run it with `make bench-onnx`."""
 
 import argparse
 import statistics
@@ -11,15 +11,32 @@ from pathlib import Path
 import onnxruntime
 import torch
 
-from reid_train.reference import load_exported
+from reid_train import cli
+from reid_train.reference import ExportedNetwork, load_exported
+from reid_train.vit import VIT_INPUT, Vit, VitShape
+from reid_train.vit_file import export_vit, load_vit
+
+Network = ExportedNetwork | Vit
 
 # Lets the other side's threads stop spinning before a turn is timed.
 PAUSE_SECONDS = 0.1
 
 
-def open_session(model: Path, batch: int, threads: int) -> tuple[onnxruntime.InferenceSession, torch.Tensor]:
+def cfd_r50(path: Path) -> Network:
+    cli.main(["export", "--random", "--arch", "cfd-r50", "-o", str(path)])
+    return load_exported(path)
+
+
+def vit_b(path: Path) -> Network:
+    export_vit(Vit(VitShape(), VIT_INPUT), path)
+    return load_vit(path).requires_grad_(False)
+
+
+NETWORKS = {"cfd-r50": cfd_r50, "vit-b": vit_b}
+
+
+def open_session(network: Network, batch: int, threads: int) -> tuple[onnxruntime.InferenceSession, torch.Tensor]:
     """A fixed batch size and every graph optimisation, which is ONNX Runtime at its best."""
-    network = load_exported(model)
     images = torch.randn(batch, 3, network.form.height, network.form.width)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
@@ -34,9 +51,9 @@ def open_session(model: Path, batch: int, threads: int) -> tuple[onnxruntime.Inf
     return session, images
 
 
-def compare(engine: subprocess.Popen[str], model: Path, batch: int, threads: int, rounds: int) -> str:
+def compare(engine: subprocess.Popen[str], network: Network, batch: int, threads: int, rounds: int) -> str:
     assert engine.stdin and engine.stdout
-    session, images = open_session(model, batch, threads)
+    session, images = open_session(network, batch, threads)
     ours, theirs = [], []
     for _ in range(1 + rounds):
         time.sleep(PAUSE_SECONDS)
@@ -54,15 +71,18 @@ def compare(engine: subprocess.Popen[str], model: Path, batch: int, threads: int
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("timer", help="the built time_batches example")
-    parser.add_argument("model", type=Path)
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
     print(f"reid-engine against ONNX Runtime {onnxruntime.__version__}, {arguments.threads} threads each")
-    command = [arguments.timer, arguments.model, "cpu", str(arguments.threads)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as engine:
-        for batch in (1, 8):
-            print(compare(engine, arguments.model, batch, arguments.threads, arguments.rounds))
+    for name in arguments.networks:
+        with tempfile.TemporaryDirectory() as folder:
+            network = NETWORKS[name](model := Path(folder) / "model.safetensors")
+            command = [arguments.timer, model, "cpu", str(arguments.threads)]
+            with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as engine:
+                for batch in (1, 8):
+                    print(name, compare(engine, network, batch, arguments.threads, arguments.rounds), flush=True)
 
 
 if __name__ == "__main__":

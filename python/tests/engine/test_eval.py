@@ -134,6 +134,10 @@ def test_own_folders_and_csv(evaluate, expect, people, tmp_path):
     (tmp_path / "labels.csv").write_bytes("\r\n".join(["Gate", "Camera;Path;Person", *lines, ";;"]).encode("utf-8-sig"))
     assert_scores(evaluate(tmp_path / "labels.csv"), expect(rows, rows))
 
+    for path, who, camera in rows:
+        save(people[who][int(path.stem)], tmp_path / f"by camera/p{who}/c{camera}/{path.name}")
+    assert_scores(evaluate(tmp_path / "by camera"), expect(rows, rows))
+
 
 def test_a_broken_image_is_counted_and_the_page_keeps_names_as_text(evaluate, people, tmp_path):
     for who, views in enumerate(people[:4]):

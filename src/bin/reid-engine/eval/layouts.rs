@@ -10,6 +10,7 @@ use crate::inputs;
 
 /// PRID numbers both cameras' people from 1, and only this many are the same people.
 const PRID_SHARED_PEOPLE: i64 = 200;
+const PUBLISHED_FOLDERS: [&str; 3] = ["query", "probe", "Persons"];
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Protocol {
@@ -143,18 +144,21 @@ fn each_against_all(name: &str, images: Vec<Labelled>) -> Dataset {
     dataset.with_one_trial(&format!("{name}, each image against the rest"), all.clone(), all)
 }
 
+/// `PERSON/IMAGE`, or `PERSON/CAMERA/IMAGE`.
 fn folder_per_person(root: &Path) -> Result<Dataset> {
-    let mut images = labelled(root, "", |_| Some(Default::default()))?;
-    for (path, person, _) in &mut images {
-        let parts: Vec<_> = path.strip_prefix(root)?.iter().collect();
-        // A data set in a subfolder would otherwise be scored as one person.
-        ensure!(
-            parts.len() == 2,
-            "{}: not a known layout. Give the folder that holds query/ and bounding_box_test/, or another published \
-             layout; a folder with one folder of images for each person; or a CSV of path, person and camera",
-            root.display()
-        );
-        *person = parts[0].to_string_lossy().into();
+    let mut images = with_own_cameras(labelled(root, "", |_| Some(Default::default()))?);
+    for (path, person, camera) in &mut images {
+        let parts: Vec<_> = path.strip_prefix(root)?.iter().map(|part| part.to_string_lossy().into_owned()).collect();
+        (*person, *camera) = match parts.as_slice() {
+            [folder, _] => (folder.clone(), camera.clone()),
+            // A published set one folder down would otherwise be scored as one person.
+            [folder, view, _] if !PUBLISHED_FOLDERS.contains(&view.as_str()) => (folder.clone(), view.clone()),
+            _ => bail!(
+                "{}: not a known layout. Give the folder that holds query/ and bounding_box_test/, or another published \
+                 layout; a folder with one folder of images for each person; or a CSV of path, person and camera",
+                root.display()
+            ),
+        };
     }
-    Ok(each_against_all("A folder for each person", with_own_cameras(images)))
+    Ok(each_against_all("A folder for each person", images))
 }
