@@ -52,6 +52,13 @@ impl Model {
         Self::open(Arc::new(bytes), label)
     }
 
+    /// The built-in starter model: a small CFD network, trained on data that is for research only.
+    #[cfg(feature = "starter-model")]
+    pub fn starter() -> Result<Self> {
+        static BYTES: &[u8] = include_bytes!("../../weights/starter.safetensors");
+        Self::from_bytes(BYTES, "the starter model")
+    }
+
     fn open(bytes: Bytes, path: impl Into<PathBuf>) -> Result<Self> {
         let contents = Contents::read(bytes).map_err(|fault| Error::Format { path: path.into(), fault })?;
         Ok(Self(Arc::new(contents)))

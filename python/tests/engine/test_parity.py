@@ -1,5 +1,6 @@
 """The engine against fp32 PyTorch, as the distance between unit embeddings."""
 
+import json
 import os
 from pathlib import Path
 
@@ -120,3 +121,17 @@ def test_adapt_measures_what_pytorch_measures(tool, model, device, tmp_path):
     network(normalise(unit_range(pixels), network.form), network.counts_for("gate", len(files)))
     assert len(checked) == 4
     assert_parity(tool, adapted, files[:3], device, domain="gate")
+
+
+def test_the_starter_model_needs_no_flag_and_tells_the_examples_apart(tool, device):
+    root = Path(__file__).parents[3]
+    files = sorted((root / "examples/crops").iterdir())[: 12 if device == "cpu" else 6]
+    result = tool.run("embed", *files, "--device", device)
+    assert result.stderr.count("\n") == 1 and "starter model" in result.stderr and "research-only" in result.stderr
+    found = np.array([json.loads(line)["embedding"] for line in result.stdout.splitlines()])
+    error = distances(found, embed_files(root / "weights/starter.safetensors", files)).max()
+    print(f"{device}, starter model: {error:.1e} from PyTorch")
+    assert error <= (CPU_BOUND if device == "cpu" else CUDA_BOUND)
+    # Each person has three pictures in a row.
+    nearest = (found @ found.T - 2 * np.eye(len(files))).argmax(1)
+    assert (nearest // 3 == np.arange(len(files)) // 3).all()

@@ -87,7 +87,7 @@ def vit_b(tmp_path_factory):
     torch.manual_seed(0)
     source = os.environ.get("REID_TEST_VIT")
     network = pretrained_vit(source, VIT_INPUT) if source else Vit(VitShape(), VIT_INPUT)
-    return export_with_adapters(network, tmp_path_factory.mktemp("vit") / "model.safetensors", strength=0.005)
+    return export_with_adapters(network, tmp_path_factory.mktemp("vit") / "model.safetensors", strength=0.015)
 
 
 def test_full_size_vit_b_with_mixed_routes(tool, vit_b, figures, device, tmp_path):

@@ -10,7 +10,7 @@ use crate::{Outcome, settings};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The model file
+    /// The model file [default: the built-in starter model]
     #[arg(value_name = "MODEL")]
     path: Option<PathBuf>,
     /// The same, as other commands take it

@@ -9,7 +9,7 @@ use crate::terminal::note;
 
 #[derive(clap::Args)]
 pub struct Settings {
-    /// The model file, as `reid-train export` writes it
+    /// The model file, as `reid-train` writes it [default: the built-in starter model]
     #[arg(short, long)]
     pub model: Option<PathBuf>,
     /// auto, cpu, cuda or cuda:N
@@ -24,7 +24,12 @@ pub struct Settings {
 }
 
 pub fn load_model(path: Option<&Path>) -> Result<Model> {
-    Ok(Model::load(path.context("name a model with -m; `reid-train export` writes one")?)?)
+    #[cfg(feature = "starter-model")]
+    if path.is_none() {
+        note("using the built-in starter model, trained on research-only data; choose another with -m");
+        return Ok(Model::starter()?);
+    }
+    Ok(Model::load(path.context("this build has no built-in model, so name one with -m")?)?)
 }
 
 impl Settings {
