@@ -17,7 +17,7 @@ from tqdm import tqdm
 from .augment import AUGMENTATIONS
 from .batches import Batches
 from .domains import load_domains
-from .engine import CPU_PARITY_BOUND, find_engine, parity_distance
+from .engine import check_parity, find_engine
 from .errors import InputError
 from .export import export
 from .objective import LOSS_NAMES
@@ -28,7 +28,6 @@ from .run_folder import RunFolder
 from .trainer import Trainer
 from .variant import InputFormat, Variant
 
-PARITY_IMAGES = 8
 GPU_WORKERS = 4
 LOG_FILE_INTERVAL_SECONDS = 30
 
@@ -138,18 +137,6 @@ def _train(trainer: Trainer, folder: RunFolder, save_every: int) -> None:
                 raise KeyboardInterrupt(f"stopped after step {done}; the same command resumes")
 
 
-def _check_parity(engine: str | None, model: Path, batches: Batches) -> int:
-    if engine is None:
-        print("parity was not checked: reid-engine is not on PATH; give --engine or set REID_ENGINE", file=sys.stderr)
-        return 0
-    images = [path for path, _ in batches.choose(0)]
-    distance = parity_distance(engine, model, images[:: max(len(images) // PARITY_IMAGES, 1)])
-    agrees = distance <= CPU_PARITY_BOUND
-    verdict = "agrees with" if agrees else "DIFFERS from"
-    print(f"the engine {verdict} PyTorch: distance {distance:.1e}, bound {CPU_PARITY_BOUND:.0e}", file=sys.stderr)
-    return 0 if agrees else 1
-
-
 def run(arguments: argparse.Namespace) -> int:
     engine = find_engine(arguments.engine)
     domains = load_domains(arguments.data, arguments.with_test_people, arguments.cameras_as_domains)
@@ -184,4 +171,4 @@ def run(arguments: argparse.Namespace) -> int:
     folder.save_weights()
     export(trainer.network, folder.model, form, [domain.name for domain in domains])
     print(f"wrote {folder.model}", file=sys.stderr)
-    return _check_parity(engine, folder.model, batches)
+    return check_parity(engine, folder.model, [path for path, _ in batches.choose(0)])

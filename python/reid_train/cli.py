@@ -4,11 +4,13 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from . import cfd_command, export_command
+from . import cfd_command, export_command, saner_command, vit_command
 from .errors import InputError
 
 COMMANDS = {
     "cfd": (cfd_command, "train a CFD network on one or more domains, and export it"),
+    "vit": (vit_command, "fine-tune a ReID vision transformer, and export it"),
+    "saner": (saner_command, "train a ViT's forget and retain adapters, and write the model and its policy"),
     "export": (export_command, "write the engine's model file from a checkpoint, or from untrained weights"),
 }
 

@@ -22,7 +22,7 @@ class Domain:
         return sum(map(len, self.people.values()))
 
 
-def read_source(source: str, with_test: bool) -> tuple[str, list[Sample]]:
+def read_source(source: str, with_test: bool, least_people: int = 2) -> tuple[str, list[Sample]]:
     """Reads `PATH` or `NAME=PATH`."""
     name, separator, location = source.partition("=")
     if not separator or Path(source).exists():
@@ -38,8 +38,10 @@ def read_source(source: str, with_test: bool) -> tuple[str, list[Sample]]:
     samples = read_csv(path) if path.is_file() else read_folder(path, with_test)
     if any(DUKE_IMAGE_NAME.fullmatch(sample.path.name) for sample in samples):
         raise withdrawn
-    if len({sample.person for sample in samples}) < 2:
-        raise InputError(f"{path}: found fewer than two people; docs/training.md lists the layouts")
+    if len({sample.person for sample in samples}) < least_people:
+        raise InputError(
+            f"{path}: found {'fewer than two people' if samples else 'no images'}; docs/training.md lists the layouts"
+        )
     return name, samples
 
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,9 +13,10 @@ from PIL import Image
 
 from .errors import InputError
 from .images import read_pixels
-from .reference import embed_files, load_exported
+from .reference import embed_files, load_any
 
 CPU_PARITY_BOUND = 2e-4
+PARITY_IMAGES = 8
 
 
 def find_engine(option: str | None) -> str | None:
@@ -26,17 +28,34 @@ def find_engine(option: str | None) -> str | None:
     return found
 
 
+def run_engine(engine: str, *arguments: object) -> str:
+    """The command's output. If it fails, its message becomes ours."""
+    result = subprocess.run([engine, *map(str, arguments)], capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise InputError(f"the model is written, but {engine} failed on it: {' '.join(result.stderr.split())}")
+    return result.stdout
+
+
 def parity_distance(engine: str, model: Path, images: Sequence[Path]) -> float:
     """The largest distance between the engine's embedding of an image and PyTorch's."""
-    form = load_exported(model).form
+    form = load_any(model).form
     with tempfile.TemporaryDirectory() as scratch:
         # As PNG, because JPEG decoders differ by design.
         copies = [Path(scratch) / f"{index:04}.png" for index in range(len(images))]
         for image, copy in zip(images, copies, strict=True):
             Image.fromarray(read_pixels(image, form).numpy()).save(copy)
         output = Path(scratch) / "embeddings.npy"
-        command: list[str | Path] = [engine, "embed", "-m", model, "--device", "cpu", *copies, "-o", output]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
-        if result.returncode != 0:
-            raise InputError(f"{model} is written, but {engine} failed on it: {' '.join(result.stderr.split())}")
+        run_engine(engine, "embed", "-m", model, "--device", "cpu", *copies, "-o", output)
         return float(np.linalg.norm(np.load(output) - embed_files(model, copies), axis=1).max())
+
+
+def check_parity(engine: str | None, model: Path, images: Sequence[Path]) -> int:
+    """Reports on a few of `images`, and returns the exit status."""
+    if engine is None:
+        print("parity was not checked: reid-engine is not on PATH; give --engine or set REID_ENGINE", file=sys.stderr)
+        return 0
+    distance = parity_distance(engine, model, images[:: max(len(images) // PARITY_IMAGES, 1)])
+    agrees = distance <= CPU_PARITY_BOUND
+    verdict = "agrees with" if agrees else "DIFFERS from"
+    print(f"the engine {verdict} PyTorch: distance {distance:.1e}, bound {CPU_PARITY_BOUND:.0e}", file=sys.stderr)
+    return 0 if agrees else 1

@@ -17,6 +17,8 @@ from .export import FORMAT, FORMAT_VERSION, ROW_FIELDS, Json
 from .images import normalise, read_pixels, unit_range
 from .network import Gem
 from .variant import InputFormat
+from .vit import Vit
+from .vit_file import load_vit
 
 PIXELS_AT_ONCE = 32 * 128 * 64
 
@@ -157,19 +159,26 @@ def load_exported(path: str | Path) -> ExportedNetwork:
     return ExportedNetwork(tensors, metadata).eval().requires_grad_(False)
 
 
+def load_any(path: str | Path) -> ExportedNetwork | Vit:
+    return load_vit(Path(path)) if "vit" in read_checkpoint(Path(path))[1] else load_exported(path)
+
+
+@torch.no_grad()
 def embed_files(
     model_path: str | Path,
     image_paths: Sequence[str | Path],
     domain: str | None = None,
     round_to_fp16: bool = False,
 ) -> NDArray[np.float32]:
-    """One unit embedding for each image, by the mean path unless a domain is named."""
-    network = load_exported(model_path)
-    network.round_to_fp16 = round_to_fp16
+    """One unit embedding for each image, by the mean path unless a domain is named. A ViT runs frozen, in fp32."""
+    network = load_any(model_path)
+    if isinstance(network, ExportedNetwork):
+        network.round_to_fp16 = round_to_fp16
     form = network.form
     batch = max(PIXELS_AT_ONCE // (form.height * form.width), 1)
     embeddings = []
     for start in range(0, len(image_paths), batch):
         pixels = torch.stack([read_pixels(Path(path), form) for path in image_paths[start : start + batch]])
-        embeddings.append(network(normalise(unit_range(pixels), form), network.counts_for(domain, len(pixels))))
+        counts = network.counts_for(domain, len(pixels)) if isinstance(network, ExportedNetwork) else None
+        embeddings.append(network(normalise(unit_range(pixels), form), counts))
     return torch.cat(embeddings).numpy()

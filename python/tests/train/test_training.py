@@ -21,7 +21,8 @@ from reid_train.reference import load_exported
 from reid_train.trainer import Trainer
 
 NARROW = ["--random", "--arch", "cfd-r18", "--width", "8", "--size", "32x16"]
-TINY = [*NARROW, "--device", "cpu", "--people", "4", "--images-each", "2", "--warm-up-steps", "1"]
+# Large enough that the last instance norm, over more than two pixels, does not amplify rounding past the parity bound.
+TINY = [*NARROW, "--size", "96x48", "--device", "cpu", "--people", "4", "--images-each", "2", "--warm-up-steps", "1"]
 
 
 def train(*arguments):
@@ -73,7 +74,7 @@ def test_training_lowers_the_loss_and_beats_the_untrained_network_on_the_engine(
     sets, run = [tmp_path / "a", tmp_path / "b"], tmp_path / "run"
     for seed, folder in enumerate(sets):
         draw_market_layout(folder, people=40, images_each=6, seed=seed)
-    recipe = ["--recipe", "short", "--frozen-stages", 0, "--steps", 120, "--warm-up-steps", 10, "--rate", 3e-3]
+    recipe = ["--recipe", "short", "--frozen-stages", 0, "--steps", 200, "--warm-up-steps", 10, "--rate", 3e-3]
     assert train(*sets, *NARROW, *recipe, "--images-each", 3, "--device", "cpu", "-o", run) == 0
     assert cli.main(["export", *NARROW, "-o", str(tmp_path / "untrained.safetensors")]) == 0
     assert (losses(run)[-10:].mean(0) < 0.9 * losses(run)[:10].mean(0)).all()
