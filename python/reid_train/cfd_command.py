@@ -171,4 +171,4 @@ def run(arguments: argparse.Namespace) -> int:
     folder.save_weights()
     export(trainer.network, folder.model, form, [domain.name for domain in domains])
     print(f"wrote {folder.model}", file=sys.stderr)
-    return check_parity(engine, folder.model, [path for path, _ in batches.choose(0)])
+    return check_parity(engine, folder.model, form, [path for path, _ in batches.choose(0)])

@@ -13,7 +13,8 @@ from PIL import Image
 
 from .errors import InputError
 from .images import read_pixels
-from .reference import embed_files, load_any
+from .reference import embed_files
+from .variant import InputFormat
 
 CPU_PARITY_BOUND = 2e-4
 PARITY_IMAGES = 8
@@ -36,9 +37,8 @@ def run_engine(engine: str, *arguments: object) -> str:
     return result.stdout
 
 
-def parity_distance(engine: str, model: Path, images: Sequence[Path]) -> float:
+def parity_distance(engine: str, model: Path, form: InputFormat, images: Sequence[Path]) -> float:
     """The largest distance between the engine's embedding of an image and PyTorch's."""
-    form = load_any(model).form
     with tempfile.TemporaryDirectory() as scratch:
         # As PNG, because JPEG decoders differ by design.
         copies = [Path(scratch) / f"{index:04}.png" for index in range(len(images))]
@@ -49,12 +49,12 @@ def parity_distance(engine: str, model: Path, images: Sequence[Path]) -> float:
         return float(np.linalg.norm(np.load(output) - embed_files(model, copies), axis=1).max())
 
 
-def check_parity(engine: str | None, model: Path, images: Sequence[Path]) -> int:
+def check_parity(engine: str | None, model: Path, form: InputFormat, images: Sequence[Path]) -> int:
     """Reports on a few of `images`, and returns the exit status."""
     if engine is None:
         print("parity was not checked: reid-engine is not on PATH; give --engine or set REID_ENGINE", file=sys.stderr)
         return 0
-    distance = parity_distance(engine, model, images[:: max(len(images) // PARITY_IMAGES, 1)])
+    distance = parity_distance(engine, model, form, images[:: max(len(images) // PARITY_IMAGES, 1)])
     agrees = distance <= CPU_PARITY_BOUND
     verdict = "agrees with" if agrees else "DIFFERS from"
     print(f"the engine {verdict} PyTorch: distance {distance:.1e}, bound {CPU_PARITY_BOUND:.0e}", file=sys.stderr)

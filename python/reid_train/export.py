@@ -116,6 +116,17 @@ class GraphWriter:
         x = self.node("pool", "gem", x, p=self.tensor("pool.p", network.pool.p))
         self.node("embedding", "embedding", x, neck=self.pair("neck", *scale_and_shift(network.neck)))
 
+    def save(self, path: Path, architecture: str, form: InputFormat, domain_names: Sequence[str], **extra: str) -> None:
+        metadata = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "architecture": architecture,
+            "input": json.dumps(asdict(form)),
+            "domains": json.dumps([{"name": name, "trained": True} for name in domain_names]),
+            "graph": json.dumps(self.nodes, separators=(",", ":")),
+        }
+        write_whole(path, safetensors.torch.save(self.tensors, metadata | extra))
+
 
 @torch.no_grad()
 def export(
@@ -128,12 +139,5 @@ def export(
         raise InputError(f"{variant.domains} domains need as many different names, not {list(domain_names)}")
     writer = GraphWriter(PRECISIONS[precision])
     writer.network(network)
-    metadata = {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
-        "architecture": variant.arch if variant.stages else variant.arch.replace("cfd", "plain"),
-        "input": json.dumps(asdict(form)),
-        "domains": json.dumps([{"name": name, "trained": True} for name in domain_names]),
-        "graph": json.dumps(writer.nodes, separators=(",", ":")),
-    }
-    write_whole(path, safetensors.torch.save(writer.tensors, metadata))
+    architecture = variant.arch if variant.stages else variant.arch.replace("cfd", "plain")
+    writer.save(path, architecture, form, domain_names)

@@ -95,4 +95,4 @@ def run(arguments: argparse.Namespace) -> int:
     model = arguments.output / "model.safetensors"
     export_vit(network, model)
     print(f"wrote {model}", file=sys.stderr)
-    return check_parity(engine, model, [path for path, _ in batches.choose(0)])
+    return check_parity(engine, model, form, [path for path, _ in batches.choose(0)])

@@ -4,13 +4,11 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-import safetensors.torch
 import torch
 
 from .checkpoint import load_exactly, read_checkpoint
 from .errors import InputError
 from .export import FORMAT, FORMAT_VERSION, PRECISIONS, GraphWriter, Json
-from .files import write_whole
 from .variant import InputFormat
 from .vit import ADAPTERS, HEAD_SIZE, Vit, VitShape
 
@@ -54,18 +52,10 @@ def export_vit(network: Vit, path: Path) -> None:
     writer = GraphWriter(PRECISIONS["fp16"])
     _write_graph(writer, network)
     shape = network.shape
-    metadata = {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
-        "architecture": f"vit-{shape.depth}x{shape.width}/{shape.patch}",
-        "input": json.dumps(asdict(network.form)),
-        "domains": "[]",
-        "graph": json.dumps(writer.nodes, separators=(",", ":")),
-        "vit": json.dumps(asdict(shape)),
-    }
+    extra = {"vit": json.dumps(asdict(shape))}
     if adapters := _write_adapters(writer, network):
-        metadata["adapters"] = json.dumps(adapters, separators=(",", ":"))
-    write_whole(path, safetensors.torch.save(writer.tensors, metadata))
+        extra["adapters"] = json.dumps(adapters, separators=(",", ":"))
+    writer.save(path, f"vit-{shape.depth}x{shape.width}/{shape.patch}", network.form, [], **extra)
 
 
 def load_vit(path: Path) -> Vit:
