@@ -2,11 +2,11 @@
 
 pub(crate) mod cpu;
 pub(crate) mod cuda;
+pub(crate) mod measure;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
-
+use self::measure::Measure;
 use crate::error::Result;
 use crate::pixels::Crop;
 
@@ -24,13 +24,10 @@ pub(crate) struct Job<'a> {
 }
 
 /// Runs one plan on batches of 1 to `max_batch` jobs.
-pub(crate) trait Backend: Send {
+pub(crate) trait Backend: Measure + Send {
     /// Starts a batch. The jobs' pixels are not needed after it returns.
     fn submit(&mut self, slot: usize, jobs: &[Job]) -> Result<()>;
 
     /// Waits for the slot's batch, and fills `output` with the plan's result for each of its jobs.
     fn collect(&mut self, slot: usize, output: &mut [f32]) -> Result<()>;
-
-    /// Runs one step for `batch` images, on whatever the arena holds.
-    fn time_step(&mut self, step: usize, batch: usize) -> Result<Duration>;
 }

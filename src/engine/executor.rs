@@ -1,12 +1,10 @@
 //! Runs a plan over any number of crops, on either back end.
 
-use std::time::Duration;
-
 use super::options::{Device, EngineOptions};
 use crate::backend::cpu::{CpuBackend, Isa};
 use crate::backend::cuda::{self, CudaBackend};
 use crate::backend::{Backend, Job, SLOTS};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::Model;
 use crate::pixels::Crop;
 use crate::plan::Plan;
@@ -17,7 +15,7 @@ pub(crate) struct Executor {
     pub description: String,
     pub fallback_reason: Option<String>,
     pub max_batch: usize,
-    backend: Box<dyn Backend>,
+    pub(super) backend: Box<dyn Backend>,
     pub output_len: usize,
 }
 
@@ -72,12 +70,5 @@ impl Executor {
             self.backend.collect(slot, output)?;
         }
         Ok(results)
-    }
-
-    pub fn time_step(&mut self, step: usize, batch: usize) -> Result<Duration> {
-        if !(1..=self.max_batch).contains(&batch) {
-            return Err(Error::InvalidInput(format!("the batch is {batch}, but must be from 1 to {}", self.max_batch)));
-        }
-        self.backend.time_step(step, batch)
     }
 }

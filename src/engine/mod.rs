@@ -2,35 +2,23 @@
 
 mod embeddings;
 mod executor;
+mod measure;
 mod options;
-
-use std::time::Duration;
 
 pub use self::embeddings::{Embeddings, Rejection};
 pub(crate) use self::executor::Executor;
 use self::options::Forgetting;
 pub use self::options::{Device, EngineOptions, MAX_THREADS};
+use crate::backend::measure::StepInfo;
 use crate::error::{Error, Result};
 use crate::model::Model;
 use crate::pixels::Crop;
-use crate::plan::{Plan, Step};
+use crate::plan::Plan;
 
 /// Turns crops into embeddings. It can move between threads; make one for each thread that embeds at once.
 pub struct Engine {
     executor: Executor,
     steps: Vec<StepInfo>,
-}
-
-/// One step of the planned network, for benchmarks.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct StepInfo {
-    /// The graph node that it came from.
-    pub node: String,
-    /// Its kind, such as `conv`. Kinds change as more is fused.
-    pub operator: &'static str,
-    /// The floating-point operations in one image's matrix products.
-    pub flops: u64,
 }
 
 impl Engine {
@@ -43,9 +31,8 @@ impl Engine {
             }
             Forgetting::Unstated | Forgetting::Frozen => Plan::new(model.nodes()),
         };
-        let info =
-            |step: &Step| StepInfo { node: step.node.clone(), operator: step.operator.name(), flops: step.flops() };
-        Ok(Self { executor: Executor::new(model, &plan, options)?, steps: plan.steps.iter().map(info).collect() })
+        let executor = Executor::new(model, &plan, options)?;
+        Ok(Self { steps: executor.backend.steps(), executor })
     }
 
     /// Embeds any number of crops. On one device, a crop's embedding does not depend on the others in the call.
@@ -76,19 +63,6 @@ impl Engine {
     /// How many crops run together.
     pub fn max_batch(&self) -> usize {
         self.executor.max_batch
-    }
-
-    /// The planned steps, in the order that they run.
-    pub fn steps(&self) -> &[StepInfo] {
-        &self.steps
-    }
-
-    /// Runs one of the [`steps`](Self::steps) by itself for `batch` images, on whatever the last call left behind.
-    pub fn time_step(&mut self, step: usize, batch: usize) -> Result<Duration> {
-        if step >= self.steps.len() {
-            return Err(Error::InvalidInput(format!("there is no step {step}: the plan has {}", self.steps.len())));
-        }
-        self.executor.time_step(step, batch)
     }
 }
 

@@ -9,9 +9,11 @@ mod cfd;
 mod conv;
 mod gemm;
 mod head;
+mod input;
 mod isa;
 mod lora;
 mod max_pool;
+mod measure;
 mod operator;
 mod rewrite;
 mod spatial_mask;
@@ -20,7 +22,6 @@ mod winograd;
 mod winograd_transform;
 
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -93,16 +94,6 @@ impl Backend for CpuBackend {
         output.copy_from_slice(&self.results[slot]);
         Ok(())
     }
-
-    fn time_step(&mut self, step: usize, batch: usize) -> Result<Duration> {
-        Ok(self.pool.install(|| {
-            self.with_memory(|memory| {
-                let start = Instant::now();
-                (0..batch).for_each(|_| self.network.run_step(step, memory, 0));
-                start.elapsed()
-            })
-        }))
-    }
 }
 
 impl Network {
@@ -111,12 +102,7 @@ impl Network {
     }
 
     fn run(&self, job: &Job, memory: &mut [f32], result: &mut [f32]) {
-        let levels = self.input.resized(&job.crop);
-        let (scale, shift) = self.input.scale_and_shift();
-        let image = memory[self.place(self.plan.image)].as_chunks_mut::<3>().0;
-        for (pixel, levels) in image.iter_mut().zip(levels.as_chunks::<3>().0) {
-            *pixel = std::array::from_fn(|i| f32::from(levels[i]) * scale[i] + shift[i]);
-        }
+        input::fill(&self.input, &job.crop, &mut memory[self.place(self.plan.image)]);
         for step in 0..self.operators.len() {
             self.run_step(step, memory, job.domain_row);
         }

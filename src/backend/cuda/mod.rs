@@ -8,13 +8,13 @@ pub(super) mod context;
 pub(super) mod conv;
 mod driver;
 pub(super) mod kernel;
+mod measure;
 mod network;
 pub(super) mod resize;
 mod slice;
 mod transformer;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use cudarc::driver::{CudaEvent, CudaFunction, CudaStream, PinnedHostSlice, result};
 
@@ -130,10 +130,6 @@ impl Backend for CudaBackend {
             start += len;
         }
         Ok(())
-    }
-
-    fn time_step(&mut self, step: usize, batch: usize) -> Result<Duration> {
-        self.network.time_step(&self.context, step, batch)
     }
 }
 

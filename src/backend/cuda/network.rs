@@ -30,7 +30,7 @@ unsafe impl Send for Graph {}
 
 pub(super) struct Network {
     graphs: Vec<(usize, Graph)>,
-    plan: Plan,
+    pub plan: Plan,
     kernels: Vec<Arc<Kernel>>,
     arena: Arena,
     memory: Address,

@@ -3,6 +3,7 @@
 mod cases;
 mod cuda;
 mod reference;
+mod resize;
 
 use self::cases::{BATCH, Case, DOMAIN_ROWS};
 use super::cpu::{CpuOperator, Isa};

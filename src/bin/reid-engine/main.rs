@@ -1,6 +1,7 @@
 //! The `reid-engine` command: a thin layer over the library.
 
 mod adapt;
+mod bench;
 mod decode;
 mod doctor;
 mod embed;
@@ -36,6 +37,8 @@ enum Command {
     Eval(eval::Arguments),
     /// Add a camera to a model, from a few hundred unlabelled crops
     Adapt(adapt::Arguments),
+    /// Measure speed, latency, cold start and memory on this machine
+    Bench(bench::Arguments),
     /// Describe a model
     Info(info::Arguments),
     /// Report what was built and found, and check the GPU against the CPU
@@ -62,6 +65,7 @@ fn main() -> ExitCode {
         Command::Forget(command) => forget::run(&command),
         Command::Eval(arguments) => eval::run(&arguments),
         Command::Adapt(arguments) => adapt::run(&arguments),
+        Command::Bench(arguments) => bench::run(&arguments),
         Command::Info(arguments) => info::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
     };
