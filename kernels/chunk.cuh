@@ -35,10 +35,13 @@ __device__ __forceinline__ Chunk load_chunk(const float* source) {
     return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
 }
 
-__device__ __forceinline__ void store_chunk(half* target, const Chunk& x) {
-    *reinterpret_cast<uint4*>(target) = make_uint4(narrow_pair(x[0], x[1]), narrow_pair(x[2], x[3]),
-                                                   narrow_pair(x[4], x[5]), narrow_pair(x[6], x[7]));
+__device__ __forceinline__ uint4 narrow(const Chunk& x) {
+    return make_uint4(narrow_pair(x[0], x[1]), narrow_pair(x[2], x[3]), narrow_pair(x[4], x[5]), narrow_pair(x[6], x[7]));
 }
+
+__device__ __forceinline__ void store_bits(half* target, uint4 bits) { *reinterpret_cast<uint4*>(target) = bits; }
+
+__device__ __forceinline__ void store_chunk(half* target, const Chunk& x) { store_bits(target, narrow(x)); }
 
 __device__ __forceinline__ void store_chunk(float* target, const Chunk& x) {
     reinterpret_cast<float4*>(target)[0] = make_float4(x[0], x[1], x[2], x[3]);
@@ -49,3 +52,18 @@ __device__ __forceinline__ void store_chunk(float* target, const Chunk& x) {
 __device__ __forceinline__ float at_least(float x, float floor) { return x < floor ? floor : x; }
 
 __device__ __forceinline__ float sigmoid(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }
+
+__device__ __forceinline__ uint32_t larger_pair(uint32_t a, uint32_t b) {
+    half2 larger = __hmax2_nan(reinterpret_cast<half2&>(a), reinterpret_cast<half2&>(b));
+    return reinterpret_cast<uint32_t&>(larger);
+}
+
+// Keeps a NaN too.
+__device__ __forceinline__ uint4 larger(uint4 a, uint4 b) {
+    return make_uint4(larger_pair(a.x, b.x), larger_pair(a.y, b.y), larger_pair(a.z, b.z), larger_pair(a.w, b.w));
+}
+
+__device__ __forceinline__ uint4 lowest_bits() {
+    const uint32_t pair = narrow_pair(-INFINITY, -INFINITY);
+    return make_uint4(pair, pair, pair, pair);
+}

@@ -13,34 +13,29 @@ struct CinArgs {
     int pixels, channels;
 };
 
-// Stores finish(T, index) for this block's share (blockIdx.z) of the slice's pixels.
-template <class Finish>
-__device__ __forceinline__ void rewrite_slice(const CinArgs& args, const Finish& finish) {
-    const int channel = slice::chunk_channel(), step = slice::pixel_step();
-    const GatedAffineChunk first_norm(args.moments + blockIdx.y * MOMENT_ROWS * args.channels + channel, args.channels);
+// Stores transform(x, index) for this block's share (blockIdx.z) of the slice's pixels.
+template <class Transform>
+__device__ __forceinline__ void rewrite_slice(const CinArgs& args, const Transform& transform) {
+    const int step = slice::pixel_step();
 #pragma unroll 2
     for (int pixel = blockIdx.z * step + slice::first_pixel(); pixel < args.pixels; pixel += gridDim.z * step) {
-        const int index = (blockIdx.y * args.pixels + pixel) * args.channels + channel;
-        store_chunk(args.output + index, finish(first_norm(load_chunk(args.input + index)), index));
+        const int index = (blockIdx.y * args.pixels + pixel) * args.channels + slice::chunk_channel();
+        store_chunk(args.output + index, transform(load_chunk(args.input + index), index));
     }
 }
 
 extern "C" __global__ void cin(CinArgs args) {
     if (slice::chunk_channel() >= args.channels) return;
-    const float* column = args.split + blockIdx.y * SPLIT_ROWS * args.channels + slice::chunk_channel();
-    const GatedAffineChunk second_norm(column, args.channels);
-    const Chunk bypass = load_chunk(column + BYPASS * args.channels);
-    rewrite_slice(args, [&](const Chunk& t, int) {
-        Chunk z = second_norm(t);
-#pragma unroll
-        for (int i = 0; i < CHUNK; ++i) z[i] = fmaf(bypass[i], t[i], z[i]);
-        return z;
-    });
+    const CfdChunk cfd(args.moments, args.split, blockIdx.y, slice::chunk_channel(), args.channels);
+    rewrite_slice(args, [&](const Chunk& x, int) { return cfd(x); });
 }
 
 extern "C" __global__ void normalise(CinArgs args) {
     if (slice::chunk_channel() >= args.channels) return;
-    rewrite_slice(args, [&](Chunk t, int index) {
+    const float* column = args.moments + blockIdx.y * MOMENT_ROWS * args.channels + slice::chunk_channel();
+    const GatedAffineChunk norm(column, args.channels);
+    rewrite_slice(args, [&](const Chunk& x, int index) {
+        Chunk t = norm(x);
         if (!args.residual) return t;
         const Chunk residual = load_chunk(args.residual + index);
 #pragma unroll

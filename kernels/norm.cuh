@@ -70,3 +70,22 @@ __device__ __forceinline__ GatedAffine fold_norm(const Norm& norm, int domain_ro
     return {scale * factor, scale * offset + shift, gate_weight * factor,
             gate_weight * offset + column[GATE_BIAS * channels]};
 }
+
+// A CFD module's output from its input, for one chunk of one image: CIN(T) + bypass * T, where T = CSBN(x).
+struct CfdChunk {
+    GatedAffineChunk csbn, cin;
+    Chunk bypass;
+
+    __device__ __forceinline__ CfdChunk(const float* moments, const float* split, int image, int channel, int channels)
+        : csbn(moments + image * MOMENT_ROWS * channels + channel, channels),
+          cin(split + image * SPLIT_ROWS * channels + channel, channels),
+          bypass(load_chunk(split + (image * SPLIT_ROWS + BYPASS) * channels + channel)) {}
+
+    __device__ __forceinline__ Chunk operator()(const Chunk& x) const {
+        const Chunk t = csbn(x);
+        Chunk z = cin(t);
+#pragma unroll
+        for (int i = 0; i < CHUNK; ++i) z[i] = fmaf(bypass[i], t[i], z[i]);
+        return z;
+    }
+};

@@ -1,4 +1,4 @@
-// The only inline PTX: asynchronous copies, fragment loads and tensor-core products.
+// Inline PTX for every GPU: asynchronous copies, fragment loads and tensor-core products.
 #pragma once
 #include <cstdint>
 
@@ -9,6 +9,13 @@
 #else
 #define HAS_ASYNC_COPY 0
 #define HAS_MMA_K16 0
+#endif
+
+// wgmma exists only in the sm_90a target.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define HAS_WARPGROUP_MMA 1
+#else
+#define HAS_WARPGROUP_MMA 0
 #endif
 
 namespace ptx {

@@ -10,42 +10,43 @@ __device__ __forceinline__ float warp_sum(float x) {
     return x;
 }
 
-// A block works on a slice of one image: 32 channels (blockIdx.x) of image blockIdx.y. Four neighbouring threads share
-// a pixel, so each reads whole sectors and keeps one chunk's coefficients in registers.
-namespace slice {
+// A block works on a slice of one image: some channels (blockIdx.x) of image blockIdx.y. Neighbouring threads share a
+// pixel, so each reads whole sectors and keeps one chunk's coefficients in registers.
+template <int Channels>
+struct Slice {
+    static constexpr int CHANNELS = Channels, THREADS_PER_PIXEL = Channels / CHUNK, MAX_THREADS = 512;
 
-constexpr int CHANNELS = 32;
-constexpr int THREADS_PER_PIXEL = CHANNELS / CHUNK;
-constexpr int MAX_THREADS = 512;
+    struct alignas(16) Partials {
+        float of_warp[MAX_THREADS / WARP][CHANNELS];
+    };
 
-struct alignas(16) Partials {
-    float of_warp[MAX_THREADS / WARP][CHANNELS];
+    static __device__ __forceinline__ int chunk_offset() { return threadIdx.x % THREADS_PER_PIXEL * CHUNK; }
+    static __device__ __forceinline__ int chunk_channel() { return blockIdx.x * CHANNELS + chunk_offset(); }
+    static __device__ __forceinline__ int first_pixel() { return threadIdx.x / THREADS_PER_PIXEL; }
+    static __device__ __forceinline__ int pixel_step() { return blockDim.x / THREADS_PER_PIXEL; }
+
+    // Per-channel work after a sum falls to the first threads, one channel each.
+    static __device__ __forceinline__ int own_channel() { return blockIdx.x * CHANNELS + threadIdx.x; }
+    static __device__ __forceinline__ bool owns_channel(int channels) {
+        return threadIdx.x < CHANNELS && own_channel() < channels;
+    }
+
+    // Sums each channel over the block; the total reaches the channel's owner. Holds one barrier, and `partials` must
+    // not be used again before another.
+    static __device__ __forceinline__ float sum(Chunk x, Partials& partials) {
+#pragma unroll
+        for (int i = 0; i < CHUNK; ++i) {
+#pragma unroll
+            for (int distance = THREADS_PER_PIXEL; distance < WARP; distance *= 2)
+                x[i] += __shfl_xor_sync(ALL_LANES, x[i], distance);
+        }
+        if (threadIdx.x % WARP < THREADS_PER_PIXEL) store_chunk(&partials.of_warp[threadIdx.x / WARP][chunk_offset()], x);
+        __syncthreads();
+        float total = 0.0f;
+        if (threadIdx.x < CHANNELS)
+            for (int warp = 0; warp < blockDim.x / WARP; ++warp) total += partials.of_warp[warp][threadIdx.x];
+        return total;
+    }
 };
 
-__device__ __forceinline__ int chunk_offset() { return threadIdx.x % THREADS_PER_PIXEL * CHUNK; }
-__device__ __forceinline__ int chunk_channel() { return blockIdx.x * CHANNELS + chunk_offset(); }
-__device__ __forceinline__ int first_pixel() { return threadIdx.x / THREADS_PER_PIXEL; }
-__device__ __forceinline__ int pixel_step() { return blockDim.x / THREADS_PER_PIXEL; }
-
-// Per-channel work after a sum falls to the first 32 threads, one channel each.
-__device__ __forceinline__ int own_channel() { return blockIdx.x * CHANNELS + threadIdx.x; }
-__device__ __forceinline__ bool owns_channel(int channels) { return threadIdx.x < CHANNELS && own_channel() < channels; }
-
-// Sums each channel over the block; the total reaches the channel's owner. Holds one barrier, and `partials` must not
-// be used again before another.
-__device__ __forceinline__ float sum(Chunk x, Partials& partials) {
-#pragma unroll
-    for (int i = 0; i < CHUNK; ++i) {
-#pragma unroll
-        for (int distance = THREADS_PER_PIXEL; distance < WARP; distance *= 2)
-            x[i] += __shfl_xor_sync(ALL_LANES, x[i], distance);
-    }
-    if (threadIdx.x % WARP < THREADS_PER_PIXEL) store_chunk(&partials.of_warp[threadIdx.x / WARP][chunk_offset()], x);
-    __syncthreads();
-    float total = 0.0f;
-    if (threadIdx.x < CHANNELS)
-        for (int warp = 0; warp < blockDim.x / WARP; ++warp) total += partials.of_warp[warp][threadIdx.x];
-    return total;
-}
-
-}  // namespace slice
+using slice = Slice<32>;

@@ -31,7 +31,7 @@ pub fn picture(seed: u64, width: usize, height: usize) -> Vec<u8> {
     pixels.map(|level| level + random.u8(..40)).collect()
 }
 
-fn resnet(architecture: &str, width: usize, blocks: [usize; 4], size: (usize, usize)) -> Result<Model> {
+pub(crate) fn resnet(architecture: &str, width: usize, blocks: [usize; 4], size: (usize, usize)) -> Result<Model> {
     let mut net = Builder { random: Rng::with_seed(0), tensors: BTreeMap::new(), nodes: Vec::new() };
     let stem = net.conv("image", [width, 3, 7], 2, None, true);
     let mut last = net.node(json!({"op": "max_pool", "input": stem, "kernel": 3, "stride": 2, "padding": 1}));

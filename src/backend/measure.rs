@@ -1,20 +1,42 @@
 //! What benchmarks ask of a back end.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::plan::{Plan, Step, Value};
 
 /// One step of the planned network, for benchmarks.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StepInfo {
-    /// The graph node that it came from.
+    /// The graph node that it came from; the first, if several are fused.
     pub node: String,
     /// Its kind, such as `conv`. Kinds change as more is fused.
     pub operator: &'static str,
-    /// The floating-point operations in one image's matrix products.
+    /// The floating-point operations in one image's matrix products, counted as for direct convolution.
     pub flops: u64,
+    /// The size of one image's inputs and outputs.
+    pub bytes: u64,
+    /// The size of its filters, which a batch shares.
+    pub weight_bytes: u64,
+}
+
+impl StepInfo {
+    /// `value_bytes` is the size of one number of a feature map or a filter.
+    pub(crate) fn new(plan: &Plan, group: Range<usize>, operator: &'static str, value_bytes: usize) -> Self {
+        let bytes_of =
+            |value: Value| value.shape.len() * if value.is_feature_map { value_bytes } else { size_of::<f32>() };
+        let steps = &plan.steps[group.clone()];
+        Self {
+            node: steps[0].node.clone(),
+            operator,
+            flops: steps.iter().map(Step::flops).sum(),
+            bytes: plan.boundary(group).map(bytes_of).sum::<usize>() as u64,
+            weight_bytes: (steps.iter().map(Step::weights).sum::<usize>() * value_bytes) as u64,
+        }
+    }
 }
 
 /// What [`Engine::tune`](crate::Engine::tune) found.
@@ -23,6 +45,20 @@ pub struct StepInfo {
 pub struct Tuning {
     /// Where the winners are kept.
     pub cache: PathBuf,
+    /// One for each batch size that has a graph of its own.
+    pub batches: Vec<TunedBatch>,
+}
+
+/// The time of the steps that have a choice of kernels, at one batch size.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct TunedBatch {
+    /// The batch size.
+    pub batch: usize,
+    /// With the rule's choices.
+    pub by_rule: Duration,
+    /// With the winners.
+    pub tuned: Duration,
 }
 
 /// Every timing runs on whatever the last batch left in memory.
@@ -30,4 +66,14 @@ pub(crate) trait Measure {
     fn steps(&self) -> Vec<StepInfo>;
 
     fn time_step(&mut self, step: usize, batch: usize) -> Result<Duration>;
+
+    fn time_network(&mut self, batch: usize) -> Result<Duration>;
+
+    fn device_memory(&self) -> usize {
+        0
+    }
+
+    fn tune(&mut self) -> Result<Tuning> {
+        Err(Error::InvalidInput("only the CUDA back end has variants to tune, and this engine is on the CPU".into()))
+    }
 }

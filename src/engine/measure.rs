@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Engine;
-use crate::backend::measure::StepInfo;
+use crate::backend::measure::{StepInfo, Tuning};
 use crate::error::{Error, Result};
 
 impl Engine {
@@ -19,6 +19,25 @@ impl Engine {
         }
         self.check_batch(batch)?;
         self.executor.backend.time_step(step, batch)
+    }
+
+    /// Runs the network alone for `batch` images, on whatever the last call left behind: no resizing and no transfers.
+    pub fn time_network(&mut self, batch: usize) -> Result<Duration> {
+        self.check_batch(batch)?;
+        self.executor.backend.time_network(batch)
+    }
+
+    /// The bytes of GPU memory that it has allocated, which leaves out the driver's own. It is 0 on the CPU.
+    pub fn device_memory(&self) -> usize {
+        self.executor.backend.device_memory()
+    }
+
+    /// Times every variant of every step on this GPU, at each batch size up to [`max_batch`](Self::max_batch).
+    ///
+    /// This engine then uses the winners, and so do later ones, which find them in the user's cache folder. Embeddings
+    /// stay the same to the bit. Embed a full batch first, since real values take longer than zeros.
+    pub fn tune(&mut self) -> Result<Tuning> {
+        self.executor.backend.tune()
     }
 
     fn check_batch(&self, batch: usize) -> Result<()> {

@@ -10,9 +10,15 @@ pub(crate) struct Arena {
 }
 
 impl Arena {
-    /// Places the largest values first, each in the lowest gap that is free for its whole life.
     pub fn new(plan: &Plan, size_of: impl Fn(Value) -> usize) -> Self {
-        let lives = lifetimes(plan);
+        Self::grouped(plan, (0..plan.steps.len()).map(|step| step..step + 1), size_of)
+    }
+
+    /// For steps that run in groups, each of which reads and writes all its values at once.
+    ///
+    /// Places the largest values first, each in the lowest gap that is free for its whole life.
+    pub fn grouped(plan: &Plan, groups: impl Iterator<Item = Range<usize>>, size_of: impl Fn(Value) -> usize) -> Self {
+        let lives = lifetimes(plan, groups);
         let mut values: Vec<_> = [plan.image].into_iter().chain(plan.steps.iter().map(|step| step.output)).collect();
         values.sort_by_key(|&value| std::cmp::Reverse(size_of(value)));
 
@@ -43,16 +49,18 @@ impl Arena {
     }
 }
 
-/// From the step that writes each value to the last one that reads it, numbered as their outputs are.
-fn lifetimes(plan: &Plan) -> Vec<RangeInclusive<usize>> {
-    let mut lives: Vec<_> = (0..=plan.steps.len()).map(|index| index..=index).collect();
-    for step in &plan.steps {
-        for input in &step.inputs {
-            lives[input.index] = input.index..=step.output.index;
+/// From the group that writes each value to the last one that reads it. Groups count from 1.
+fn lifetimes(plan: &Plan, groups: impl Iterator<Item = Range<usize>>) -> Vec<RangeInclusive<usize>> {
+    let mut lives = vec![0..=0; plan.steps.len() + 1];
+    for (group, now) in groups.zip(1..) {
+        for step in &plan.steps[group] {
+            lives[step.output.index] = now..=now;
+            step.inputs.iter().for_each(|input| lives[input.index] = *lives[input.index].start()..=now);
         }
     }
-    for output in &plan.outputs {
-        lives[output.index] = output.index..=plan.steps.len();
+    // The image stays, so that benchmarks can run the network again on real values.
+    for output in plan.outputs.iter().chain([&plan.image]) {
+        lives[output.index] = *lives[output.index].start()..=usize::MAX;
     }
     lives
 }
@@ -73,9 +81,9 @@ mod tests {
     }
 
     #[test]
-    fn a_chain_needs_two_buffers() {
+    fn a_chain_needs_two_buffers_beside_the_image() {
         let plan = plan_of(&[100; 20], |index| vec![index - 1]);
-        assert_eq!(Arena::new(&plan, |value| value.shape.len()).size(), 200);
+        assert_eq!(Arena::new(&plan, |value| value.shape.len()).size(), 300);
     }
 
     #[test]
@@ -84,12 +92,14 @@ mod tests {
         for _ in 0..200 {
             let sizes: Vec<_> = (0..30).map(|_| random.usize(1..50)).collect();
             let plan = plan_of(&sizes, |index| vec![index - 1, random.usize(..index)]);
-            let arena = Arena::new(&plan, |value| value.shape.len());
+            let steps: Vec<_> = (0..plan.steps.len()).collect();
+            let groups = steps.chunks(random.usize(1..4)).map(|group| group[0]..group[0] + group.len());
+            let arena = Arena::grouped(&plan, groups.clone(), |value| value.shape.len());
             let place = |value: Value| arena.offset(value)..arena.offset(value) + value.shape.len();
             let mut owners = vec![0; arena.size()];
-            for step in &plan.steps {
-                owners[place(step.output)].fill(step.output.index);
-                for &input in &step.inputs {
+            for group in groups.map(|group| &plan.steps[group]) {
+                group.iter().for_each(|step| owners[place(step.output)].fill(step.output.index));
+                for &input in group.iter().flat_map(|step| &step.inputs) {
                     assert!(owners[place(input)].iter().all(|&owner| owner == input.index));
                 }
             }

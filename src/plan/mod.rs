@@ -4,10 +4,11 @@ mod arena;
 mod routing;
 mod step;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use self::arena::Arena;
-pub(crate) use self::step::{Conv, ExtraInputs, Operator, Router, Step, Value, route, table};
+pub(crate) use self::step::{Conv, Operator, Router, Step, Value, route, table};
 use crate::model::graph::{Cfd, Excitation, Node, Norm, Op, Product, Shape, SpatialGate, reader_counts};
 
 /// Steps in the order that they run.
@@ -73,6 +74,21 @@ impl Plan {
     /// The number of values in one image's result.
     pub fn result_len(&self) -> usize {
         self.outputs.iter().map(|output| output.shape.len()).sum()
+    }
+
+    /// Whether a value is a result, or is read by `step` or a later one.
+    pub fn is_needed_after(&self, value: Value, step: usize) -> bool {
+        self.outputs.contains(&value) || self.steps[step..].iter().any(|reader| reader.inputs.contains(&value))
+    }
+
+    /// What a group of steps takes from those before it, then what it leaves for those after it.
+    pub fn boundary(&self, group: Range<usize>) -> impl Iterator<Item = Value> {
+        let Range { start, end } = group;
+        let taken = self.steps[group.clone()].iter().flat_map(|step| step.inputs.iter().copied());
+        let left = self.steps[group].iter().map(|step| step.output);
+        taken
+            .filter(move |value| value.index <= start)
+            .chain(left.filter(move |&value| self.is_needed_after(value, end)))
     }
 
     /// One for each step. Those that repeat an earlier step share its.

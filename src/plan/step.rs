@@ -164,14 +164,17 @@ pub(crate) struct Step {
 }
 
 impl Step {
+    /// The number of values in its filters.
+    pub fn weights(&self) -> usize {
+        let Operator::Conv(conv) = &self.operator else { return 0 };
+        conv.filters.iter().map(|filter| filter.weight.len()).sum()
+    }
+
     /// The multiplications and additions of one image's matrix products.
     pub fn flops(&self) -> u64 {
         let output = self.output.shape;
-        let products_per_pixel = match &self.operator {
-            Operator::Conv(conv) => conv.filters.iter().map(|filter| filter.weight.len()).sum(),
-            Operator::Attention => 2 * output.len(),
-            _ => 0,
-        };
+        let products_per_pixel =
+            if let Operator::Attention = self.operator { 2 * output.len() } else { self.weights() };
         2 * products_per_pixel as u64 * output.pixels() as u64
     }
 }

@@ -1,26 +1,35 @@
 //! Timing for benchmarks.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::CpuBackend;
 use crate::backend::measure::{Measure, StepInfo};
 use crate::error::Result;
-use crate::plan::Step;
+
+impl CpuBackend {
+    fn time_steps(&self, steps: Range<usize>, batch: usize) -> Duration {
+        let start = Instant::now();
+        self.for_each_image(0..batch, |_, memory| {
+            steps.clone().for_each(|step| self.network.run_step(step, memory, 0))
+        });
+        start.elapsed()
+    }
+}
 
 impl Measure for CpuBackend {
     fn steps(&self) -> Vec<StepInfo> {
+        let plan = &self.network.plan;
         let info =
-            |step: &Step| StepInfo { node: step.node.clone(), operator: step.operator.name(), flops: step.flops() };
-        self.network.plan.steps.iter().map(info).collect()
+            |index: usize| StepInfo::new(plan, index..index + 1, plan.steps[index].operator.name(), size_of::<f32>());
+        (0..plan.steps.len()).map(info).collect()
     }
 
     fn time_step(&mut self, step: usize, batch: usize) -> Result<Duration> {
-        Ok(self.pool.install(|| {
-            self.with_memory(|memory| {
-                let start = Instant::now();
-                (0..batch).for_each(|_| self.network.run_step(step, memory, 0));
-                start.elapsed()
-            })
-        }))
+        Ok(self.time_steps(step..step + 1, batch))
+    }
+
+    fn time_network(&mut self, batch: usize) -> Result<Duration> {
+        Ok(self.time_steps(0..self.network.plan.steps.len(), batch))
     }
 }

@@ -61,13 +61,22 @@ impl CpuBackend {
         Ok(Self { pool, network, idle_memory: Mutex::default(), results: Default::default() })
     }
 
-    fn with_memory<T>(&self, work: impl FnOnce(&mut [f32]) -> T) -> T {
+    /// Does `work` for each image, with an arena. One lane for each thread draws images from a queue, which bounds the
+    /// arenas in use.
+    fn for_each_image<T>(&self, images: impl ExactSizeIterator<Item = T> + Send, work: impl Fn(T, &mut [f32]) + Sync) {
+        let lanes = images.len().min(self.pool.current_num_threads());
+        let queue = Mutex::new(images);
+        let next = || queue.lock().ok()?.next();
         let idle = || self.idle_memory.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        let reused = idle().pop();
-        let mut memory = reused.unwrap_or_else(|| AlignedBuffer::zeroed(self.network.arena.size()));
-        let result = work(&mut memory);
-        idle().push(memory);
-        result
+        let run_lane = |_| {
+            let reused = idle().pop();
+            let mut memory = reused.unwrap_or_else(|| AlignedBuffer::zeroed(self.network.arena.size()));
+            while let Some(image) = next() {
+                work(image, &mut memory);
+            }
+            idle().push(memory);
+        };
+        self.pool.install(|| (0..lanes).into_par_iter().for_each(run_lane));
     }
 }
 
@@ -76,15 +85,8 @@ impl Backend for CpuBackend {
         let width = self.network.plan.result_len();
         let mut results = std::mem::take(&mut self.results[slot]);
         results.resize(jobs.len() * width, 0.0);
-        // One lane for each thread draws images from a queue, which bounds the arenas in use.
-        let queue = Mutex::new(jobs.iter().zip(results.chunks_mut(width)));
-        let next = || queue.lock().ok()?.next();
-        self.pool.install(|| {
-            (0..jobs.len().min(rayon::current_num_threads())).into_par_iter().for_each(|_| {
-                while let Some((job, result)) = next() {
-                    self.with_memory(|memory| self.network.run(job, memory, result));
-                }
-            });
+        self.for_each_image(jobs.iter().zip(results.chunks_mut(width)), |(job, result), memory| {
+            self.network.run(job, memory, result)
         });
         self.results[slot] = results;
         Ok(())

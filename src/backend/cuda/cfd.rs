@@ -48,7 +48,7 @@ pub(super) fn csbn(context: &mut Context, norm: &Norm, map: Shape) -> Result<Ker
     Ok(Box::new(move |bound| {
         let (input, domain_rows) = (bound.inputs[0], bound.domain_rows);
         let arguments = Arguments { input, domain_rows, moments: bound.output, norm, size: map.into() };
-        slice::reduction("csbn", map, bound.batch, arguments)
+        slice::csbn(map, bound.batch, arguments)
     }))
 }
 

@@ -111,6 +111,11 @@ impl Maker {
         // Enough pixels for Winograd, with patches over both edges, a ragged last block, and two passes of K.
         self.conv(&[(shape(18, 11, 8), square(3, 1, 1))], 88, false, true);
         self.conv(&[(shape(13, 9, 296), square(3, 1, 1))], 24, true, true);
+        // Whole stages of Hopper's loop: a matrix, windows at strides 1 and 2 that run on into the next image, and a shortcut.
+        self.conv(&[(shape(11, 9, 192), square(1, 1, 0))], 264, true, false);
+        self.conv(&[(shape(9, 7, 64), square(3, 1, 1))], 40, true, true);
+        self.conv(&[(shape(8, 9, 128), Window { height: 3, width: 2, stride: 2, padding: 1 })], 72, false, true);
+        self.conv(&[(shape(7, 4, 64), square(1, 1, 0)), (shape(13, 8, 128), square(1, 2, 0))], 136, false, true);
         // Projection shortcuts.
         self.conv(&[(shape(5, 3, 40), square(1, 1, 0)), (shape(9, 6, 72), square(1, 2, 0))], 120, false, true);
         self.conv(&[(shape(6, 5, 8), square(1, 1, 0)), (shape(6, 5, 16), square(3, 1, 1))], 32, false, true);
@@ -123,9 +128,12 @@ impl Maker {
 
     /// Each is added twice: frozen, and with a batch of mixed routes.
     fn linears(&mut self) {
-        for (tokens, inputs, outputs, ranks, has_residual) in
-            [(1, 8, 8, [1, 1], false), (23, 104, 136, [4, 8], true), (45, 320, 72, [16, 11], false)]
-        {
+        for (tokens, inputs, outputs, ranks, has_residual) in [
+            (1, 8, 8, [1, 1], false),
+            (23, 104, 136, [4, 8], true),
+            (45, 320, 72, [16, 11], false),
+            (101, 192, 264, [8, 3], true),
+        ] {
             let to = Shape::rows(tokens, outputs);
             let conv = Conv {
                 filters: vec![Filter { weight: self.matrix(outputs, inputs), window: Window::POINT }],
@@ -253,6 +261,8 @@ pub fn all() -> Vec<Case> {
         maker.per_channel(map);
         maker.per_pixel(map);
     }
+    // More pixels than a block of `csbn_narrow` holds.
+    maker.per_channel(shape(57, 56, 8));
     maker.cases
 }
 

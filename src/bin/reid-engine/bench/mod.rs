@@ -1,21 +1,158 @@
 //! `reid-engine bench`.
+//!
+//! Each batch size is measured by a fresh copy of this program, so that its cold start and peak memory are its own.
 
-use anyhow::Result;
+mod measure;
+mod report;
+mod turns;
+
+use std::io::{BufRead, BufReader, Write};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use image::RgbImage;
+use reid_engine::{Crop, Device, Engine, EngineOptions, Model, synthetic};
+use serde_json::{Value, json};
 
 use crate::Outcome;
-use crate::settings::Settings;
-use crate::terminal::print_fields;
+use crate::decode::{as_crop, decode};
+use crate::inputs::walk_all;
+use crate::settings::{Forget, load_model};
+use crate::terminal::{note, print_json};
+
+/// The size of a drawn crop, which is Market-1501's.
+const DRAWN_SIZE: (u32, u32) = (64, 128);
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Crops to embed, which are decoded beforehand [default: drawn ones of 128x64]
+    #[arg(value_name = "IMAGE")]
+    images: Vec<PathBuf>,
+    /// The model file [default: the built-in starter model]
+    #[arg(short, long)]
+    model: Option<PathBuf>,
+    /// auto, cpu, cuda or cuda:N
+    #[arg(long, default_value = "auto")]
+    device: Device,
+    /// The batch sizes to measure
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1,8,64")]
+    batch: Vec<NonZeroUsize>,
+    /// CPU threads [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
     #[command(flatten)]
-    settings: Settings,
+    forget: Forget,
+    /// How long to measure each batch size
+    #[arg(long, default_value = "3", value_parser = seconds)]
+    seconds: Duration,
+    /// Also give each step's time, FLOP/s and bytes/s
+    #[arg(long)]
+    profile: bool,
+    /// First time every kernel variant on this GPU, and keep the winners for later runs
+    #[arg(long)]
+    tune: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Be the copy that measures this batch size
+    #[arg(long, hide = true)]
+    copy_for: Option<usize>,
+    /// Take turns with `reid-train bench`
+    #[arg(long, hide = true)]
+    turns: bool,
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+impl Arguments {
+    fn start(&self, model: &Model, batch: usize) -> Result<Engine> {
+        let options = EngineOptions::default().device(self.device).max_batch(batch);
+        let options = self.threads.into_iter().fold(options, EngineOptions::threads);
+        Ok(Engine::new(model, &self.forget.load(model)?.into_iter().fold(options, EngineOptions::forget))?)
+    }
+
+    /// At least one, and at most `count`.
+    fn pictures(&self, count: usize) -> Result<Vec<RgbImage>> {
+        let (width, height) = DRAWN_SIZE;
+        if self.images.is_empty() {
+            let draw =
+                |seed| RgbImage::from_raw(width, height, synthetic::picture(seed, width as usize, height as usize));
+            return Ok((0..count as u64).filter_map(draw).collect());
+        }
+        let read = |path: PathBuf| decode(&path).with_context(|| path.display().to_string());
+        let pictures = walk_all(&self.images).take(count).map(|input| read(input.path)).collect::<Result<Vec<_>>>()?;
+        ensure!(!pictures.is_empty(), "{}: there are no images in it", self.images[0].display());
+        Ok(pictures)
+    }
+}
+
+fn batch_of(pictures: &[RgbImage], batch: usize) -> Result<Vec<Crop<'_>>> {
+    Ok(pictures.iter().cycle().take(batch).map(as_crop).collect::<Result<_, _>>()?)
 }
 
 pub fn run(arguments: &Arguments) -> Result<Outcome> {
-    let mut engine = arguments.settings.start(&arguments.settings.load_model()?, None)?;
-    for (index, step) in engine.steps().to_vec().iter().enumerate() {
-        print_fields(&[(&step.node, format!("{:?}", engine.time_step(index, 1)?))])?;
+    if let Some(batch) = arguments.copy_for {
+        return run_as_copy(arguments, batch).map(|()| Outcome::Complete);
     }
+    let model = load_model(arguments.model.as_deref())?;
+    let largest = arguments.batch.iter().max().map_or(1, |batch| batch.get());
+    // Starting here finds bad input before any copy does.
+    let (mut engine, pictures) = (arguments.start(&model, largest)?, arguments.pictures(largest)?);
+    if arguments.turns {
+        return turns::take(&mut engine, &batch_of(&pictures, largest)?).map(|()| Outcome::Complete);
+    }
+    if let Some(reason) = engine.fallback_reason() {
+        note(format!("running on {}, because {reason}", engine.device_description()));
+    }
+    let mut results = json!({"model": model.architecture(), "device": engine.device_description()});
+    if arguments.tune {
+        engine.embed(&batch_of(&pictures, largest)?)?;
+        results["tuning"] = measure::tuning(&engine.tune()?);
+    }
+    drop(engine);
+
+    results["batches"] = arguments.batch.iter().map(|batch| measure_in_a_copy(batch.get())).collect::<Result<_>>()?;
+    if arguments.json { print_json(&results) } else { report::print(&results) }?;
     Ok(Outcome::Complete)
+}
+
+fn measure_in_a_copy(batch: usize) -> Result<Value> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["bench", "--copy-for", &batch.to_string()]).args(std::env::args_os().skip(2));
+    let launched = Instant::now();
+    let mut copy =
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().context("cannot start a copy to measure")?;
+    let mut lines = BufReader::new(copy.stdout.take().context("the copy has no output")?).lines();
+    let cold_start = lines.next().map(|_| launched.elapsed());
+    let (measured, ended) = (lines.next(), copy.wait_with_output()?);
+    let (Some(cold_start), Some(measured)) = (cold_start, measured) else {
+        let messages = String::from_utf8_lossy(&ended.stderr);
+        anyhow::bail!(
+            "measuring batch {batch} failed ({}): {}",
+            ended.status,
+            messages.lines().last().unwrap_or_default()
+        );
+    };
+    let mut measured: Value = serde_json::from_str(&measured?)?;
+    measured["cold_start_ms"] = measure::milliseconds(cold_start).into();
+    Ok(measured)
+}
+
+/// Prints an empty line at its first embedding, and then its results.
+fn run_as_copy(arguments: &Arguments, batch: usize) -> Result<()> {
+    let mut engine = arguments.start(&load_model(arguments.model.as_deref())?, batch)?;
+    engine.embed(&batch_of(&arguments.pictures(1)?, 1)?)?;
+    writeln!(std::io::stdout())?;
+
+    let pictures = arguments.pictures(batch)?;
+    let mut results = measure::speed(&mut engine, &batch_of(&pictures, batch)?, arguments.seconds)?;
+    if arguments.profile {
+        results["steps"] = measure::profile(&mut engine, batch, arguments.seconds)?;
+    }
+    Ok(print_json(&results)?)
 }

@@ -1,17 +1,19 @@
 //! An open GPU: its kernels, its compute stream, and the memory that lives as long as it does.
 
+mod code_path;
+
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use cudarc::driver::sys::CUfunction_attribute;
 use cudarc::driver::{CudaFunction, CudaModule, CudaSlice, CudaStream, DevicePtr, result};
 use cudarc::nvrtc::Ptx;
 use half::f16;
 use half::vec::HalfFloatVecExt;
 
+pub(crate) use self::code_path::CodePath;
 use super::driver::{self, DriverResult, Gpu};
 use crate::error::Result;
-
-static FATBIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernels.fatbin"));
 
 /// A device pointer, as kernels' argument structs hold it. Null is 0.
 pub(crate) type Address = u64;
@@ -48,8 +50,12 @@ pub(crate) struct Bindings<'a> {
 /// A step whose constants are on the device.
 pub(crate) type Kernel = Box<dyn Fn(&Bindings) -> Launch + Send + Sync>;
 
+/// Given each step's bindings, every launch that can run them. The rule's choice is first.
+pub(crate) type Variants = Box<dyn Fn(&[Bindings]) -> Result<Vec<Launch>> + Send + Sync>;
+
 pub(crate) struct Context {
     pub gpu: Gpu,
+    pub code_path: CodePath,
     pub stream: Arc<CudaStream>,
     module: Arc<CudaModule>,
     allocations: Vec<CudaSlice<u8>>,
@@ -58,10 +64,11 @@ pub(crate) struct Context {
 impl Context {
     pub fn open(ordinal: usize) -> Result<Self> {
         let (gpu, context) = driver::open(ordinal)?;
+        let code_path = CodePath::choose(&gpu)?;
         let task = format!("loading kernels built for {}", driver::BUILT_ARCHITECTURES);
-        let module = context.load_module(Ptx::from_binary(FATBIN.to_vec())).during(&task)?;
+        let module = context.load_module(Ptx::from_binary(code_path.fatbin().to_vec())).during(&task)?;
         let stream = context.new_stream().during("making a stream")?;
-        Ok(Self { gpu, stream, module, allocations: Vec::new() })
+        Ok(Self { gpu, code_path, stream, module, allocations: Vec::new() })
     }
 
     /// Memory whose contents are undefined.
@@ -81,6 +88,10 @@ impl Context {
         self.upload(&Vec::<f16>::from_f32_slice(values))
     }
 
+    pub fn allocated(&self) -> usize {
+        self.allocations.iter().map(CudaSlice::len).sum()
+    }
+
     fn keep(&mut self, memory: CudaSlice<u8>) -> Address {
         let (address, _) = memory.device_ptr(&self.stream);
         self.allocations.push(memory);
@@ -94,6 +105,17 @@ impl Context {
             .bind_to_thread()
             .and_then(|()| self.module.load_function(kernel))
             .during("finding a kernel")
+    }
+
+    /// The launch's kernel, allowed as much shared memory as the launch asks for.
+    pub fn function_for(&self, launch: &Launch) -> Result<CudaFunction> {
+        const ALLOWED_BY_DEFAULT: usize = 48 * 1024;
+        let function = self.function(launch.kernel)?;
+        if launch.shared_bytes > ALLOWED_BY_DEFAULT {
+            let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            function.set_attribute(limit, launch.shared_bytes as i32).during(launch.kernel)?;
+        }
+        Ok(function)
     }
 
     /// # Safety

@@ -1,24 +1,23 @@
 //! Binds each kind of step to its kernel: uploads its constants once, then describes a launch for any batch.
 
+mod fusion;
+mod pass;
+
 use bytemuck::{Pod, Zeroable};
 
-use super::context::{Address, Context, Kernel, Launch};
-use super::conv::PackedConv;
-use super::slice;
-use super::{cfd, transformer};
+pub(crate) use self::pass::Pass;
+use super::context::{Address, Bindings, Context, Kernel, Launch, Variants};
+use super::{cfd, conv, slice, transformer};
 use crate::error::Result;
 use crate::model::graph::{Affine, Shape, Window};
 use crate::plan::{Operator, Step};
 
 const THREADS: usize = 256;
 
-pub(crate) fn prepare(context: &mut Context, step: &Step) -> Result<Kernel> {
+pub(crate) fn prepare(context: &mut Context, step: &Step) -> Result<Variants> {
     let (from, to) = (step.inputs[0].shape, step.output.shape);
-    Ok(match &step.operator {
-        Operator::Conv(conv) => {
-            let packed = PackedConv::new(context, conv, &step.inputs, to)?;
-            Box::new(move |bound| packed.launch(bound.batch, bound.inputs, bound.output))
-        }
+    let only: Kernel = match &step.operator {
+        Operator::Conv(product) => return conv::prepare(context, product, step),
         &Operator::MaxPool(window) => max_pool(window, from, to),
         Operator::Csbn(norm) => cfd::csbn(context, norm, from)?,
         Operator::Split { excitations, cin } => cfd::split(context, excitations, cin)?,
@@ -26,14 +25,15 @@ pub(crate) fn prepare(context: &mut Context, step: &Step) -> Result<Kernel> {
         Operator::Normalise => cfd::normalise(from),
         Operator::PixelSummary => cfd::pixel_summary(from),
         Operator::SpatialMask { gate, is_complement } => cfd::spatial_mask(context, gate, *is_complement, from)?,
-        &Operator::Gem { exponent } => gem(exponent, from),
+        &Operator::Gem { exponent } => Box::new(move |bound| pool("gem", exponent, from, bound, bound.output)),
         Operator::Tokens { offsets } => transformer::tokens(context, offsets, to)?,
         Operator::LayerNorm { affine, epsilon } => transformer::layer_norm(context, affine, *epsilon, to)?,
         Operator::Attention => transformer::attention(to),
         &Operator::ClassToken { as_vector } => transformer::class_token(from, as_vector),
         Operator::Route(router) => transformer::route(context, router, from.channels)?,
         Operator::Embedding { neck } => embedding(context, neck)?,
-    })
+    };
+    Ok(Box::new(move |bound| Ok(vec![only(&bound[0])])))
 }
 
 fn max_pool(window: Window, from: Shape, to: Shape) -> Kernel {
@@ -58,21 +58,25 @@ fn max_pool(window: Window, from: Shape, to: Shape) -> Kernel {
     })
 }
 
-fn gem(exponent: f32, from: Shape) -> Kernel {
-    #[repr(C)]
-    #[derive(Clone, Copy, Pod, Zeroable)]
-    struct Arguments {
-        input: Address,
-        output: Address,
-        size: slice::MapSize,
-        exponent: f32,
-        root: f32,
-    }
-    Box::new(move |bound| {
-        let (input, output) = (bound.inputs[0], bound.output);
-        let arguments = Arguments { input, output, size: from.into(), exponent, root: exponent.recip() };
-        slice::reduction("gem", from, bound.batch, arguments)
-    })
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct GemArguments {
+    /// The map, then for `cin_gem` the moment and split tables.
+    inputs: [Address; 3],
+    output: Address,
+    size: slice::MapSize,
+    exponent: f32,
+    root: f32,
+}
+
+fn pool(kernel: &'static str, exponent: f32, from: Shape, first: &Bindings, output: Address) -> Launch {
+    let inputs = std::array::from_fn(|index| first.inputs.get(index).copied().unwrap_or(0));
+    let arguments = GemArguments { inputs, output, size: from.into(), exponent, root: exponent.recip() };
+    slice::reduction(kernel, from, first.batch, arguments)
+}
+
+fn cin_gem(exponent: f32, from: Shape) -> Variants {
+    Box::new(move |bound| Ok(vec![pool("cin_gem", exponent, from, &bound[0], bound[1].output)]))
 }
 
 fn embedding(context: &mut Context, neck: &Affine) -> Result<Kernel> {

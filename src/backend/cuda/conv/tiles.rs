@@ -1,0 +1,109 @@
+//! The compiled variants of the tensor-core kernels, and the rule that ranks them.
+//!
+//! The variants in one family sum in the same order, so the choice never changes a result.
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tile {
+    pub kernel: &'static str,
+    pub rows: usize,
+    pub columns: usize,
+    pub warps: usize,
+}
+
+pub(super) const fn tile(kernel: &'static str, rows: usize, columns: usize, warps: usize) -> Tile {
+    Tile { kernel, rows, columns, warps }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Family {
+    pub tiles: &'static [Tile],
+    /// How many multiplications take as long as loading one operand.
+    pub load_cost: usize,
+}
+
+pub(super) const fn mma(tiles: &'static [Tile]) -> Family {
+    Family { tiles, load_cost: 32 }
+}
+
+const fn wgmma(tiles: &'static [Tile]) -> Family {
+    Family { tiles, load_cost: 96 }
+}
+
+pub(super) const PLAIN: Family = mma(&[
+    tile("conv_128x128", 128, 128, 4),
+    tile("conv_128x64", 128, 64, 4),
+    tile("conv_64x128", 64, 128, 4),
+    tile("conv_64x64", 64, 64, 4),
+    tile("conv_32x64", 32, 64, 4),
+    tile("conv_32x32", 32, 32, 2),
+]);
+pub(super) const RANK_8: Family = mma(&[tile("lora8_64x128", 64, 128, 4), tile("lora8_32x128", 32, 128, 4)]);
+pub(super) const RANK_16: Family = mma(&[tile("lora16_64x128", 64, 128, 4)]);
+pub(super) const HOPPER: Family = wgmma(&[
+    tile("conv_hopper_128x256", 128, 256, 9),
+    tile("conv_hopper_128x128", 128, 128, 5),
+    tile("conv_hopper_128x64", 128, 64, 5),
+    tile("conv_hopper_64x128", 64, 128, 5),
+    tile("conv_hopper_64x64", 64, 64, 5),
+    tile("conv_hopper_64x32", 64, 32, 5),
+]);
+pub(super) const HOPPER_RANK_8: Family =
+    wgmma(&[tile("lora8_hopper_128x256", 128, 256, 9), tile("lora8_hopper_64x128", 64, 128, 5)]);
+
+/// The sides of a matrix product.
+#[derive(Clone, Copy)]
+pub(crate) struct Product {
+    pub rows: usize,
+    pub columns: usize,
+    pub depth: usize,
+}
+
+impl Tile {
+    pub fn threads(self) -> usize {
+        32 * self.warps
+    }
+
+    pub fn count(self, product: Product) -> usize {
+        product.rows.div_ceil(self.rows) * product.columns.div_ceil(self.columns)
+    }
+
+    /// A block with two warpgroups and a producer has its multiprocessor to itself.
+    pub fn is_alone(self) -> bool {
+        self.warps > 8
+    }
+}
+
+impl Family {
+    /// Best first, by the work of the busiest multiprocessor: large tiles load least, and small ones spread best.
+    pub fn ranked(self, product: Product, multiprocessors: usize) -> Vec<Tile> {
+        // With no other block to overlap it, an epilogue costs about this much more depth.
+        const EPILOGUE_DEPTH: usize = 128;
+        let mut tiles = self.tiles.to_vec();
+        tiles.sort_by_key(|&tile| {
+            let (count, area) = (tile.count(product), tile.rows * tile.columns);
+            let depth = product.depth + if tile.is_alone() { EPILOGUE_DEPTH } else { 0 };
+            let of_tile = depth * (area + self.load_cost * (tile.rows + tile.columns));
+            (count.div_ceil(multiprocessors) * of_tile, count * area)
+        });
+        tiles
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rule_takes_large_tiles_for_large_products_and_spreads_small_ones() {
+        let best = |family: Family, rows, columns, depth, multiprocessors| {
+            family.ranked(Product { rows, columns, depth }, multiprocessors)[0].kernel
+        };
+        assert_eq!(best(PLAIN, 64 * 192, 512, 4608, 40), "conv_128x128");
+        assert_eq!(best(PLAIN, 64 * 3072, 64, 64, 40), "conv_128x64");
+        assert_eq!(best(PLAIN, 192, 2048, 512, 16), "conv_64x128");
+        assert_eq!(best(PLAIN, 192, 256, 2304, 58), "conv_32x32");
+        assert_eq!(best(HOPPER, 192, 512, 4608, 132), "conv_hopper_64x32");
+        assert_eq!(best(HOPPER, 256 * 192, 512, 4608, 132), "conv_hopper_128x256");
+        assert_eq!(best(HOPPER, 256 * 192, 1024, 256, 132), "conv_hopper_128x128");
+    }
+}

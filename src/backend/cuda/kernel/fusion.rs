@@ -1,0 +1,65 @@
+//! Finds neighbouring steps that one kernel can run, so that what passes between them stays on the chip.
+//!
+//! The choice ignores the batch size, since a crop's embedding must not depend on it.
+
+use crate::backend::cuda::context::{Context, Variants};
+use crate::backend::cuda::conv::{Rectified, chain, stem};
+use crate::error::Result;
+use crate::model::graph::Window;
+use crate::plan::{Operator, Plan, Step};
+
+pub(super) struct Fused {
+    pub steps: usize,
+    pub name: &'static str,
+    pub variants: Variants,
+}
+
+pub(super) fn starting_at(context: &mut Context, plan: &Plan, first: usize) -> Result<Option<Fused>> {
+    let [step, next, ..] = &plan.steps[first..] else { return Ok(None) };
+    let is_read_by_next_alone = next.inputs[0] == step.output && !plan.is_needed_after(step.output, first + 2);
+    let fused = |steps, name, variants| Ok(Some(Fused { steps, name, variants }));
+
+    if let Some(conv) = Rectified::of(step).filter(|conv| conv.has_no_shortcut() && is_read_by_next_alone) {
+        if let Operator::MaxPool(window) = next.operator
+            && stem::suits(conv, window)
+        {
+            return fused(2, "conv+max_pool", stem::with_pool(context, conv, window, next.output.shape)?);
+        }
+        if let Some(widening) = Rectified::pointwise_after(step, Some(next))
+            && let Some(family) = chain::bottleneck_tiles(conv, widening)
+        {
+            let narrowing = Rectified::pointwise_after(next, plan.steps.get(first + 2))
+                .filter(|last| last.has_no_shortcut() && last.channels() == conv.channels());
+            let (steps, name) = if narrowing.is_some() { (3, "conv+conv+conv") } else { (2, "conv+conv") };
+            return fused(steps, name, chain::bottleneck(context, family, conv, widening, narrowing)?);
+        }
+    }
+    if let Operator::Cin = step.operator {
+        if let Operator::Gem { exponent } = next.operator
+            && is_read_by_next_alone
+        {
+            return fused(2, "cin+gem", super::cin_gem(exponent, step.output.shape));
+        }
+        if let Some(conv) = Rectified::pointwise_after(step, Some(next)).filter(Rectified::has_no_shortcut)
+            && let Some(family) = chain::cin_conv_tiles(conv)
+        {
+            return fused(2, "cin+conv", chain::cin_conv(context, family, conv, is_read_at_even_pixels(plan, first))?);
+        }
+    }
+    Ok(None)
+}
+
+/// Whether, once the next step has run, only 1×1 filters of stride 2 read a step's output.
+fn is_read_at_even_pixels(plan: &Plan, step: usize) -> bool {
+    let value = plan.steps[step].output;
+    let skips_odd_pixels = |reader: &Step, input: usize| {
+        let Operator::Conv(conv) = &reader.operator else { return false };
+        conv.filters
+            .get(input)
+            .is_some_and(|filter| matches!(filter.window, Window { height: 1, width: 1, stride: 2, padding: 0 }))
+    };
+    let is_satisfied = |reader: &Step| {
+        (0..reader.inputs.len()).all(|input| reader.inputs[input] != value || skips_odd_pixels(reader, input))
+    };
+    !plan.outputs.contains(&value) && plan.steps[step + 2..].iter().all(is_satisfied)
+}

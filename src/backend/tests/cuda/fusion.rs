@@ -1,0 +1,120 @@
+//! The fused kernels, against their steps run one by one in the reference. Each starts from what the device holds, so
+//! errors do not pile up along the network.
+
+use std::collections::{BTreeSet, HashMap};
+
+use half::f16;
+
+use super::{bits, poison, read, reserve, run, upload};
+use crate::backend::cuda::context::Context;
+use crate::backend::cuda::kernel::Pass;
+use crate::backend::tests::cases::{BATCH, Case, DOMAIN_ROWS};
+use crate::backend::tests::{FP16_TOLERANCE, assert_none, mismatch, reference};
+use crate::model::graph::Shape;
+use crate::plan::{Operator, Plan, Value};
+use crate::synthetic;
+
+/// ResNet-50's widths, with few blocks and pixels.
+fn plan(blocks: [usize; 4], size: (usize, usize)) -> Plan {
+    Plan::new(synthetic::resnet("test", 64, blocks, size).unwrap().nodes())
+}
+
+/// The plan through its second CFD module and a few steps more, where the fusions of the narrow stages end.
+fn narrow_stages(plan: &Plan, steps_after: usize) -> Plan {
+    let mut modules = (0..plan.steps.len()).filter(|&step| matches!(plan.steps[step].operator, Operator::Cin));
+    plan.through(modules.nth(1).unwrap() + steps_after)
+}
+
+/// A module's output is stored only where a projection of stride 2 reads it.
+fn is_skipped(index: usize, shape: Shape) -> bool {
+    let pixel = index / shape.channels % shape.pixels();
+    ((pixel / shape.width) | (pixel % shape.width)) % 2 == 1
+}
+
+fn failures_of(plan: &Plan, pass: &Pass, held: &dyn Fn(Value) -> Vec<f32>) -> Vec<String> {
+    let (mut on_chip, mut failures) = (HashMap::<_, Vec<f32>>::new(), Vec::new());
+    for step in &plan.steps[pass.steps.clone()] {
+        let input = |value: &Value| on_chip.get(&value.index).cloned().unwrap_or_else(|| held(*value));
+        let case = Case { step: step.clone(), inputs: step.inputs.iter().map(input).collect() };
+        let expected = (0..BATCH).flat_map(|image| reference::run(step, &case.image(image), DOMAIN_ROWS[image]));
+        let mut values: Vec<_> = expected.map(|value| f16::from_f64(value).to_f32()).collect();
+        if plan.is_needed_after(step.output, pass.steps.end) {
+            for (index, (value, found)) in values.iter_mut().zip(held(step.output)).enumerate() {
+                let is_cin = matches!(step.operator, Operator::Cin);
+                if !(is_cin && found == f32::INFINITY && is_skipped(index, step.output.shape)) {
+                    *value = found;
+                }
+            }
+            let mut images = values.chunks(step.output.shape.len()).take(BATCH - 1).enumerate();
+            failures.extend(images.find_map(|(image, found)| mismatch(&case, image, found, 2.0 * FP16_TOLERANCE)));
+        }
+        on_chip.insert(step.output.index, values);
+    }
+    failures
+}
+
+/// Returns the names of the fused kernels. The last image overflows, and the others must not.
+fn check(plan: &Plan) -> BTreeSet<&'static str> {
+    let mut context = Context::open(0).unwrap();
+    let (passes, mut random) = (Pass::all(&mut context, plan).unwrap(), fastrand::Rng::with_seed(3));
+    let mut image: Vec<_> = (0..BATCH * plan.image.shape.len()).map(|_| f32::from(random.i8(..)) / 64.0).collect();
+    image[(BATCH - 1) * plan.image.shape.len()..].fill(f32::NAN);
+    let domain_rows = context.upload(&DOMAIN_ROWS.map(|row| row as i32)).unwrap();
+    let mut addresses = vec![upload(&mut context, &plan.steps[0], plan.image, &image)];
+    addresses.extend(plan.steps.iter().map(|step| reserve(&mut context, step.output)));
+    let held = |value: Value| if value == plan.image { image.clone() } else { read(value, addresses[value.index]) };
+
+    let (mut failures, mut kernels) = (Vec::new(), BTreeSet::new());
+    for pass in &passes {
+        let launches = pass.launches(plan, BATCH, domain_rows, |value| addresses[value.index]).unwrap();
+        if pass.steps.len() == 1 {
+            run(&context, &launches[0]);
+            continue;
+        }
+        let outputs = || plan.steps[pass.steps.clone()].iter().map(|step| step.output);
+        let mut results = BTreeSet::new();
+        for launch in &launches {
+            outputs().for_each(|value| poison(value, addresses[value.index]));
+            run(&context, launch);
+            results.insert(outputs().map(|value| bits(&held(value))).collect::<Vec<_>>());
+            kernels.insert(launch.kernel);
+        }
+        assert_eq!(results.len(), 1, "the variants of {} differ", launches[0].kernel);
+        failures
+            .extend(failures_of(plan, pass, &held).iter().map(|failure| format!("{}: {failure}", launches[0].kernel)));
+    }
+    assert_none(&failures);
+    let result = held(plan.outputs[0]);
+    let (sound, overflowed) = result.split_at((BATCH - 1) * plan.outputs[0].shape.len());
+    assert!(sound.iter().all(|value| value.is_finite()) && overflowed.iter().any(|value| value.is_nan()));
+    kernels
+}
+
+#[test]
+#[ignore = "needs a CUDA driver"]
+fn every_variant_of_every_fusion_matches_its_steps() {
+    let kernels = check(&narrow_stages(&plan([3, 3, 1, 1], (64, 16)), 3));
+    let count = |prefix| kernels.iter().filter(|kernel| kernel.starts_with(prefix)).count();
+    assert_eq!([count("stem_pool"), count("bottleneck"), count("cin_conv")], [1, 8, 4], "{kernels:?}");
+}
+
+#[test]
+#[ignore = "needs a CUDA driver"]
+fn fusions_take_maps_that_end_inside_a_tile() {
+    let kernels = check(&narrow_stages(&plan([2, 1, 1, 1], (35, 41)), 0));
+    assert!(kernels.contains("stem_pool") && kernels.contains("bottleneck_128_256_64"), "{kernels:?}");
+}
+
+#[test]
+#[ignore = "needs a CUDA driver"]
+fn the_last_module_is_pooled_as_it_is_computed() {
+    assert!(check(&Plan::new(synthetic::narrow_model().unwrap().nodes())).contains("cin_gem"));
+}
+
+#[test]
+#[ignore = "needs a CUDA driver"]
+fn a_value_that_is_a_result_is_written_whole() {
+    let mut plan = narrow_stages(&plan([1, 1, 1, 1], (32, 16)), 0);
+    plan.outputs = plan.steps.iter().map(|step| step.output).collect();
+    assert!(check(&plan).iter().all(|kernel| kernel.starts_with("cin_conv")));
+}

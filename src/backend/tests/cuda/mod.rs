@@ -1,0 +1,139 @@
+//! The CUDA kernels, each on buffers of its own so that a stray access is caught.
+
+mod fusion;
+
+use std::collections::BTreeSet;
+
+use bytemuck::Pod;
+use half::f16;
+
+use super::cases::{self, BATCH, Case, DOMAIN_ROWS};
+use super::{FP16_TOLERANCE, FP32_TOLERANCE, assert_none, mismatch};
+use crate::backend::cuda::context::{Address, Bindings, CodePath, Context, Launch};
+use crate::backend::cuda::conv::Cells;
+use crate::backend::cuda::kernel;
+use crate::model::graph::Shape;
+use crate::plan::{Operator, Step, Value};
+
+pub(super) fn run(context: &Context, launch: &Launch) {
+    // SAFETY: every test allocates the launch's buffers at their full size.
+    unsafe { context.enqueue(&context.function_for(launch).unwrap(), launch) }.unwrap();
+    context.synchronize().unwrap();
+}
+
+pub(super) fn download<T: Pod>(address: Address, len: usize) -> Vec<T> {
+    let mut values = vec![T::zeroed(); len];
+    // SAFETY: callers allocated `len` values there, and have just used the context on this thread.
+    unsafe { cudarc::driver::result::memcpy_dtoh_sync(&mut values, address) }.unwrap();
+    values
+}
+
+/// Pads the three-channel image into the cells that its convolution reads.
+pub(super) fn in_cells(values: &[f32], shape: Shape, cells: Cells) -> Vec<f32> {
+    let padded = |values: Vec<f32>, len| values.into_iter().chain(std::iter::repeat(0.0)).take(len);
+    let pad_row = |row: &[f32]| {
+        let pixels = row.chunks(shape.channels).flat_map(|pixel| padded(pixel.to_vec(), cells.channels_per_pixel));
+        padded(pixels.collect(), cells.width * cells.channels())
+    };
+    values.chunks(shape.width * shape.channels).flat_map(pad_row).collect()
+}
+
+/// `reader` decides how the image is laid out.
+fn upload(context: &mut Context, reader: &Step, value: Value, values: &[f32]) -> Address {
+    match &reader.operator {
+        Operator::Conv(conv) if value.shape.channels == 3 => {
+            context.upload_as_fp16(&in_cells(values, value.shape, Cells::new(value.shape, conv.filters[0].window)))
+        }
+        _ if value.is_feature_map => context.upload_as_fp16(values),
+        _ => context.upload(values),
+    }
+    .unwrap()
+}
+
+/// Overwrites a value with infinities, so that what a kernel skips is seen.
+fn poison(value: Value, address: Address) {
+    let len = BATCH * value.shape.len();
+    let (halves, floats) = (vec![f16::INFINITY; len], vec![f32::INFINITY; len]);
+    let bytes: &[u8] = if value.is_feature_map { bytemuck::cast_slice(&halves) } else { bytemuck::cast_slice(&floats) };
+    // SAFETY: callers allocated the value for a batch there, and have just used the context on this thread.
+    unsafe { cudarc::driver::result::memcpy_htod_sync(address, bytes) }.unwrap();
+    // A copy from pageable memory may still be under way, on a stream that the kernels do not wait for.
+    cudarc::driver::result::ctx::synchronize().unwrap();
+}
+
+fn reserve(context: &mut Context, value: Value) -> Address {
+    let address = context.reserve(BATCH * value.shape.len() * if value.is_feature_map { 2 } else { 4 }).unwrap();
+    context.synchronize().unwrap();
+    address
+}
+
+fn read(value: Value, address: Address) -> Vec<f32> {
+    let len = BATCH * value.shape.len();
+    if value.is_feature_map {
+        download::<f16>(address, len).into_iter().map(f32::from).collect()
+    } else {
+        download(address, len)
+    }
+}
+
+/// Runs every variant of every case. Returns the names of the kernels.
+fn check(cases: &[Case]) -> BTreeSet<&'static str> {
+    let mut context = Context::open(0).unwrap();
+    // Persistent blocks then take several tiles.
+    context.gpu.multiprocessors = 2;
+    let domain_rows = context.upload(&DOMAIN_ROWS.map(|row| row as i32)).unwrap();
+    let (mut failures, mut kernels) = (Vec::new(), BTreeSet::new());
+    for case @ Case { step, .. } in cases {
+        let variants = kernel::prepare(&mut context, step).unwrap();
+        let inputs: Vec<_> = step
+            .inputs
+            .iter()
+            .zip(&case.inputs)
+            .map(|(&value, values)| upload(&mut context, step, value, values))
+            .collect();
+        let (output, mut first_bits) = (reserve(&mut context, step.output), None);
+        for launch in variants(&[Bindings { batch: BATCH, inputs: &inputs, output, domain_rows }]).unwrap() {
+            poison(step.output, output);
+            run(&context, &launch);
+            let found = read(step.output, output);
+            let failure = match first_bits.replace(bits(&found)) {
+                Some(earlier) => {
+                    (earlier != bits(&found)).then(|| format!("{}: differs from another variant", step.node))
+                }
+                None => {
+                    let mut images = found.chunks(step.output.shape.len()).enumerate();
+                    images.find_map(|(image, found)| mismatch(case, image, found, tolerance(step, &launch)))
+                }
+            };
+            failures.extend(failure.map(|failure| format!("{}: {failure}", launch.kernel)));
+            kernels.insert(launch.kernel);
+        }
+    }
+    assert_none(&failures);
+    kernels
+}
+
+fn bits(values: &[f32]) -> Vec<u32> {
+    values.iter().map(|value| value.to_bits()).collect()
+}
+
+fn tolerance(step: &Step, launch: &Launch) -> f64 {
+    // These round their weights or their low-rank sums to fp16 on the way, too.
+    let roundings = if launch.kernel == "attention" || launch.kernel.starts_with("lora") { 3.0 } else { 1.0 };
+    if step.output.is_feature_map { roundings * FP16_TOLERANCE } else { FP32_TOLERANCE }
+}
+
+#[test]
+#[ignore = "needs a CUDA driver"]
+fn every_variant_of_every_kernel_matches_the_reference() {
+    let kernels = check(&cases::all());
+    let products = kernels.iter().filter(|kernel| kernel.starts_with("conv") || kernel.starts_with("lora")).count();
+    assert_eq!(products, if Context::open(0).unwrap().code_path == CodePath::Hopper { 17 } else { 9 }, "{kernels:?}");
+    assert!(kernels.contains("csbn") && kernels.contains("csbn_narrow"));
+}
+
+#[test]
+#[ignore = "needs a CUDA driver"]
+fn kernels_pass_an_overflow_on() {
+    check(&cases::with_overflow());
+}
