@@ -1,25 +1,35 @@
 // Crops, resizes and normalises 8-bit pixels into the network's fp16 input, bit for bit as Pillow resizes them.
 //
-// One upload holds a job for each image, the filter taps and the pixels. A thread takes one output pixel and redoes the
-// horizontal pass for each row that it needs, so there is no intermediate image.
+// One upload holds a job for each image, the filter taps, and the pixels that the GPU cannot read where they are. A thread
+// takes one output pixel, and redoes the colour conversion and the horizontal pass for each row that it needs, so there
+// is no intermediate image.
 #include "chunk.cuh"
+#include "colour.cuh"
 
 constexpr int WEIGHT_BITS = 22;
 
 // For each output sample, `stride` integers: the first input sample, the number of taps, and their weights.
 struct Taps {
+    // In bytes from the start of the upload.
     uint32_t offset;
     uint32_t stride;
 };
 
-// Offsets are in bytes from the start of the upload.
+// One of R, G and B, or of Y, U and V. Every layout is three of these.
+struct SourceChannel {
+    const uint8_t* samples;
+    uint64_t pitch;
+};
+
 struct ResizeJob {
-    uint32_t pixels;
-    uint32_t pitch;
-    uint32_t left, top;
+    SourceChannel channels[3];
+    // The bytes between samples of the last two channels, and of the first unless it is Y.
+    int step;
+    int is_yuv;
+    Conversion conversion;
+    int left, top;
     Taps across, down;
-    int is_bgr;
-    int domain_row;
+    int64_t domain_row;
 };
 
 struct ResizeArgs {
@@ -48,18 +58,28 @@ struct WeightedSum {
     __device__ __forceinline__ int3 rounded() const { return make_int3(level(0), level(1), level(2)); }
 };
 
+template <bool IS_YUV>
+__device__ __forceinline__ int3 source_pixel(const ResizeJob& job, int x, int y) {
+    // Four pixels of the frame share a U and a V.
+    const int column = (x >> IS_YUV) * job.step, row = y >> IS_YUV;
+    const SourceChannel first = job.channels[0], second = job.channels[1], third = job.channels[2];
+    const int3 samples = make_int3(__ldg(first.samples + y * first.pitch + (IS_YUV ? x : column)),
+                                   __ldg(second.samples + row * second.pitch + column),
+                                   __ldg(third.samples + row * third.pitch + column));
+    return IS_YUV ? to_rgb(job.conversion, samples) : samples;
+}
+
+template <bool IS_YUV>
 __device__ __forceinline__ int3 resample(const ResizeArgs& args, const ResizeJob& job, int x, int y) {
     const int *across = taps_of(args, job.across, x), *down = taps_of(args, job.down, y);
-    const uint8_t* row = args.upload + job.pixels + (job.top + down[0]) * job.pitch + (job.left + across[0]) * 3;
+    const int left = job.left + across[0], top = job.top + down[0];
     WeightedSum vertical;
-    for (int j = 0; j < down[1]; ++j, row += job.pitch) {
+    for (int j = 0; j < down[1]; ++j) {
         WeightedSum horizontal;
-        for (int i = 0; i < across[1]; ++i)
-            horizontal.add(across[2 + i], make_int3(row[3 * i], row[3 * i + 1], row[3 * i + 2]));
+        for (int i = 0; i < across[1]; ++i) horizontal.add(across[2 + i], source_pixel<IS_YUV>(job, left + i, top + j));
         vertical.add(down[2 + j], horizontal.rounded());
     }
-    const int3 pixel = vertical.rounded();
-    return job.is_bgr ? make_int3(pixel.z, pixel.y, pixel.x) : pixel;
+    return vertical.rounded();
 }
 
 extern "C" __global__ void resize(ResizeArgs args) {
@@ -69,8 +89,9 @@ extern "C" __global__ void resize(ResizeArgs args) {
     if (index == 0) args.domain_rows[blockIdx.y] = job.domain_row;
 
     uint2 bits = make_uint2(0, 0);
-    if (index % args.padded_width < args.width) {
-        const int3 rgb = resample(args, job, index % args.padded_width, index / args.padded_width);
+    const int x = index % args.padded_width, y = index / args.padded_width;
+    if (x < args.width) {
+        const int3 rgb = job.is_yuv ? resample<true>(args, job, x, y) : resample<false>(args, job, x, y);
         bits.x = narrow_pair(fmaf(rgb.x, args.scale[0], args.shift[0]), fmaf(rgb.y, args.scale[1], args.shift[1]));
         bits.y = narrow_pair(fmaf(rgb.z, args.scale[2], args.shift[2]), 0.0f);
     }

@@ -45,6 +45,9 @@ pub enum Error {
     /// The GPU, its driver or the thread pool failed.
     #[error("{0}")]
     Device(String),
+    /// A [`Service`](crate::Service) had no room for a call that would not wait.
+    #[error("the queue is full")]
+    QueueFull,
 }
 
 impl Error {

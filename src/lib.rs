@@ -1,20 +1,25 @@
 //! Person re-identification: pictures of people in, embeddings that match across cameras out.
 //!
-//! Load a [`Model`], make an [`Engine`], and embed a batch of [`Crop`]s.
+//! Load a [`Model`], make an [`Engine`], and embed the boxes of some [`Frame`]s, or ready-made [`Crop`]s. A [`Service`]
+//! shares one engine between threads, and a [`Gallery`] finds matches.
 //!
 //! ```no_run
-//! use reid_engine::{Crop, Engine, EngineOptions, Image, Model, PixelFormat, Region, similarity};
+//! use reid_engine::{BoundingBox, Engine, EngineOptions, Frame, Gallery, Image, Model, PixelFormat};
 //!
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let pixels = vec![0; 1920 * 1080 * 3];
 //! let model = Model::load("cfd-r50.safetensors")?;
 //! let mut engine = Engine::new(&model, &EngineOptions::default())?;
+//! let gallery = Gallery::load("gallery.safetensors", &model)?;
 //!
-//! let frame = Image::new(&pixels, 1920, 1080, PixelFormat::Bgr)?;
-//! let first = Crop::new(frame, Region { left: 100, top: 200, width: 64, height: 160 })?;
-//! let second = Crop::new(frame, Region { left: 900, top: 180, width: 70, height: 180 })?;
-//! let embeddings = engine.embed(&[first, second])?;
-//! println!("{}", similarity(embeddings.row(0)?, embeddings.row(1)?));
+//! let image = Image::new(&pixels, 1920, 1080, PixelFormat::Bgr)?;
+//! let boxes = [BoundingBox::from_size(100.0, 200.0, 64.0, 160.0), BoundingBox::from_size(900.5, 180.0, 70.0, 180.0)];
+//! for row in engine.embed_frames(&[Frame::new(image, &boxes)])?.iter() {
+//!     match row {
+//!         Ok(embedding) => println!("{:?}", gallery.search(embedding, 5)),
+//!         Err(rejection) => println!("{rejection}"),
+//!     }
+//! }
 //! # Ok(())
 //! # }
 //! ```
@@ -31,6 +36,7 @@ mod model;
 mod pixels;
 mod plan;
 mod policy;
+mod service;
 mod similarity;
 pub mod synthetic;
 mod system;
@@ -38,13 +44,16 @@ mod system;
 pub use adapt::{MIN_ADAPT_CROPS, adapt};
 pub use atomic_file::AtomicFile;
 pub use backend::MAX_BATCH;
-pub use backend::cuda::Gpu;
+pub use backend::cuda::{Gpu, PinnedBuffer};
 pub use backend::measure::{StepInfo, Tuning};
-pub use engine::{Device, Embeddings, Engine, EngineOptions, MAX_THREADS, Rejection};
+pub use engine::{BoundingBox, Device, Embeddings, Engine, EngineOptions, Frame, MAX_THREADS, Rejection};
 pub use error::{Error, FormatError, Result};
 pub use gallery::{Gallery, GalleryWriter, Match};
 pub use model::{Domain, InputSpec, Model};
-pub use pixels::{Crop, Image, MAX_IMAGE_SIDE, PixelFormat, Region, ResizeFilter};
+pub use pixels::{
+    Colour, ColourMatrix, ColourRange, Crop, Image, Layout, MAX_IMAGE_SIDE, PixelFormat, Plane, Region, ResizeFilter,
+};
 pub use policy::{Enrolment, MAX_PROTOTYPES, Person, Policy};
+pub use service::{Service, ServiceOptions, ServiceStatistics, SharedGallery, Ticket};
 pub use similarity::similarity;
 pub use system::System;

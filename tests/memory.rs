@@ -6,9 +6,10 @@ mod common;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
-use common::{ModelFile, Picture, crops, embed};
-use reid_engine::Device;
+use common::{ModelFile, Picture, crops, embed, rows_of};
+use reid_engine::{BoundingBox, Device, Engine, EngineOptions, Frame, Gallery, Policy, Service, ServiceOptions};
 
 static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 static TURN: Mutex<()> = Mutex::new(());
@@ -33,7 +34,12 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-on_both_devices!(ten_thousand_calls_of_random_sizes_keep_nothing, a_hundred_loads_keep_nothing);
+on_both_devices!(
+    ten_thousand_calls_of_random_sizes_keep_nothing,
+    a_hundred_loads_keep_nothing,
+    a_hundred_policy_swaps_keep_nothing,
+    a_gallery_whose_rows_come_and_go_keeps_nothing
+);
 
 /// Host bytes, and device bytes once every pending free has happened.
 fn in_use(device: Device) -> (usize, usize) {
@@ -62,18 +68,53 @@ fn assert_flat(device: Device, times: usize, host_slack: usize, mut work: impl F
 }
 
 /// One thread, so that no other is still starting or ending when memory is counted.
-fn tiny_engine(device: Device) -> reid_engine::Engine {
-    let options = reid_engine::EngineOptions::default().device(device).max_batch(2).threads(1);
-    reid_engine::Engine::new(&ModelFile::tiny().load().unwrap(), &options).unwrap()
+fn options(device: Device) -> EngineOptions {
+    EngineOptions::default().device(device).max_batch(2).threads(1)
 }
 
+fn tiny_engine(device: Device) -> Engine {
+    Engine::new(&ModelFile::tiny().load().unwrap(), &options(device)).unwrap()
+}
+
+fn tiny_service(device: Device) -> Service {
+    let gathering = ServiceOptions::default().max_wait(Duration::ZERO);
+    Service::start(&ModelFile::tiny().load().unwrap(), &options(device), &gathering).unwrap()
+}
+
+/// The calls take turns at each way in: crops, frames, a service's blocking call, and a ticket.
 fn ten_thousand_calls_of_random_sizes_keep_nothing(device: Device) {
     let _turn = TURN.lock();
-    let (mut engine, mut random) = (tiny_engine(device), fastrand::Rng::with_seed(0));
-    assert_flat(device, 10_000, 40_000, || {
+    let (mut engine, service, mut random) = (tiny_engine(device), tiny_service(device), fastrand::Rng::with_seed(0));
+    let (boxes, mut ways) = ([BoundingBox::from_size(-1.0, 0.0, 6.0, 9.0)], (0..4).cycle());
+    assert_flat(device, 10_000, 60_000, || {
         let pictures: Vec<_> =
             (0..random.usize(..4)).map(|seed| Picture::new(seed, random.usize(1..9), random.usize(1..9))).collect();
-        assert_eq!(embed(&mut engine, &crops(&pictures)).len(), pictures.len());
+        let frames: Vec<_> = pictures.iter().map(|picture| Frame::new(picture.image(), &boxes)).collect();
+        let embeddings = match ways.next() {
+            Some(0) => engine.embed(&crops(&pictures)),
+            Some(1) => engine.embed_frames(&frames),
+            Some(2) => service.embed(&frames),
+            _ => service.submit(&frames).unwrap().wait(),
+        };
+        assert_eq!(rows_of(embeddings).len(), pictures.len());
+    });
+}
+
+fn a_hundred_policy_swaps_keep_nothing(device: Device) {
+    let _turn = TURN.lock();
+    let service = tiny_service(device);
+    assert_flat(device, 100, 400_000, || service.set_policy(Policy::new(service.model())).unwrap());
+}
+
+fn a_gallery_whose_rows_come_and_go_keeps_nothing(device: Device) {
+    let _turn = TURN.lock();
+    let (mut gallery, row) =
+        (Gallery::new(&ModelFile::tiny().load().unwrap()), [1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]);
+    gallery.set_device(device).unwrap();
+    gallery.add("stays", &row).unwrap();
+    assert_flat(device, 300, 40_000, || {
+        gallery.add_many(&["goes"; 30], [row; 30].as_flattened()).unwrap();
+        assert_eq!((gallery.search(&row, 2).len(), gallery.remove("goes")), (2, 30));
     });
 }
 

@@ -25,8 +25,16 @@ pub(crate) struct Job<'a> {
 
 /// Runs one plan on batches of 1 to `max_batch` jobs.
 pub(crate) trait Backend: Measure + Send {
-    /// Starts a batch. The jobs' pixels are not needed after it returns.
+    /// Starts a batch. Pixels that a GPU reads in place are needed until it is collected or abandoned.
     fn submit(&mut self, slot: usize, jobs: &[Job]) -> Result<()>;
+
+    /// How many of the `offered` jobs the slot's batch has: fewer if the pixels of the rest did not fit.
+    fn taken(&self, _slot: usize, offered: usize) -> usize {
+        offered
+    }
+
+    /// Waits, after a failure, until no batch is reading the caller's pixels.
+    fn abandon(&mut self) {}
 
     /// Waits for the slot's batch, and fills `output` with the plan's result for each of its jobs.
     fn collect(&mut self, slot: usize, output: &mut [f32]) -> Result<()>;

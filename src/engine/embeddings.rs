@@ -1,9 +1,11 @@
-//! What a call returns: one slot for each crop, in order.
+//! What a call returns: one slot for each crop or box, in order.
+
+use std::ops::Range;
 
 use crate::plan::route;
 use crate::similarity::similarity;
 
-/// Why one crop has no embedding. The others in its call are unharmed.
+/// Why one crop or box has no embedding. The others in its call are unharmed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Rejection {
@@ -13,6 +15,18 @@ pub enum Rejection {
     /// The crop shows someone whom the policy forgets. This is not a failure.
     #[error("suppressed by the forget policy")]
     Suppressed,
+    /// The box has no width or no height, once its edges are rounded to whole pixels.
+    #[error("the box is empty")]
+    EmptyBox,
+    /// The box's right edge is left of its left edge, or its bottom is above its top.
+    #[error("the box has a negative width or height")]
+    InvertedBox,
+    /// An edge of the box is NaN or infinite.
+    #[error("the box has an edge that is not a finite number")]
+    NonFiniteBox,
+    /// No pixel of the box is in the frame.
+    #[error("the box is outside the frame")]
+    OutsideFrame,
 }
 
 /// Unit-length embeddings, so the dot product of two is their cosine similarity.
@@ -27,12 +41,7 @@ pub struct Embeddings {
 impl Embeddings {
     /// Each `result_len` of `results` is an embedding, and then its routes if there was a policy.
     pub(super) fn new(results: Vec<f32>, result_len: usize, dimension: usize) -> Self {
-        let mut embeddings = Self {
-            values: Vec::with_capacity(results.len()),
-            rejections: Vec::new(),
-            matched_policy: Vec::new(),
-            dimension,
-        };
+        let mut embeddings = Self { values: Vec::with_capacity(results.len()), ..Self::empty(dimension) };
         for (row, routes) in results.chunks(result_len).map(|result| result.split_at(dimension)) {
             let route = routes.first().copied().unwrap_or(route::RETAIN);
             // An overflow leaves NaN, or zeros if it was the length that overflowed.
@@ -50,6 +59,43 @@ impl Embeddings {
         embeddings
     }
 
+    pub(crate) fn empty(dimension: usize) -> Self {
+        Self { values: Vec::new(), rejections: Vec::new(), matched_policy: Vec::new(), dimension }
+    }
+
+    /// Puts these rows, in order, into the slots that have no rejection of their own.
+    pub(crate) fn spread(self, slots: impl Iterator<Item = Option<Rejection>>) -> Self {
+        let (mut spread, mut next) = (Self::empty(self.dimension), 0);
+        for rejection in slots {
+            if rejection.is_some() {
+                spread.values.resize(spread.values.len() + self.dimension, 0.0);
+                spread.rejections.push(rejection);
+                spread.matched_policy.push(false);
+            } else {
+                spread.append(&self, next..next + 1);
+                next += 1;
+            }
+        }
+        spread
+    }
+
+    pub(crate) fn rows(&self, rows: Range<usize>) -> Self {
+        let mut part = Self::empty(self.dimension);
+        part.append(self, rows);
+        part
+    }
+
+    fn append(&mut self, other: &Self, rows: Range<usize>) {
+        self.values.extend(&other.values[rows.start * self.dimension..rows.end * self.dimension]);
+        self.rejections.extend(&other.rejections[rows.clone()]);
+        self.matched_policy.extend(&other.matched_policy[rows]);
+    }
+
+    /// Every slot's values, one row after another. A rejected slot holds zeros, which match nobody.
+    pub fn values(&self) -> &[f32] {
+        &self.values
+    }
+
     /// Whether a crop matched the policy, and so was suppressed or went through the forget adapter. That reveals that
     /// an enrolled person was seen: use it to measure a policy, and keep it out of logs.
     ///
@@ -59,7 +105,7 @@ impl Embeddings {
         self.matched_policy[index]
     }
 
-    /// The number of crops.
+    /// The number of crops or boxes.
     pub fn len(&self) -> usize {
         self.rejections.len()
     }

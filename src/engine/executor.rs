@@ -4,7 +4,7 @@ use super::options::{Device, EngineOptions};
 use crate::backend::cpu::{CpuBackend, Isa};
 use crate::backend::cuda::{self, CudaBackend};
 use crate::backend::{Backend, Job, SLOTS};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::Model;
 use crate::pixels::Crop;
 use crate::plan::Plan;
@@ -53,22 +53,30 @@ impl Executor {
 
     /// The plan's result for each crop, one after another.
     pub fn run<'a>(&mut self, crops: &[Crop<'a>]) -> Result<Vec<f32>> {
+        if self.device == Device::Cpu && crops.iter().any(|crop| crop.image.is_on_gpu()) {
+            return Err(Error::InvalidInput("a frame is in GPU memory, and this engine runs on the CPU".into()));
+        }
         let job = |&crop: &Crop<'a>| Ok(Job { crop, domain_row: self.model.domain_row(crop.domain)? });
         let jobs = crops.iter().map(job).collect::<Result<Vec<Job>>>()?;
         let mut results = vec![0.0; crops.len() * self.output_len];
+        self.run_jobs(&jobs, &mut results).inspect_err(|_| self.backend.abandon())?;
+        Ok(results)
+    }
 
+    fn run_jobs(&mut self, mut jobs: &[Job], mut results: &mut [f32]) -> Result<()> {
         // Each batch is submitted before the one ahead of it is collected, so the device is never left waiting.
-        let mut under_way = None;
-        let batches = jobs.chunks(self.max_batch).zip(results.chunks_mut(self.max_batch * self.output_len));
-        for ((batch, output), slot) in batches.zip((0..SLOTS).cycle()) {
-            self.backend.submit(slot, batch)?;
+        let (mut slot, mut under_way) = (0, None);
+        while !jobs.is_empty() {
+            let offered = jobs.len().min(self.max_batch);
+            self.backend.submit(slot, &jobs[..offered])?;
+            let taken = self.backend.taken(slot, offered);
+            let (output, rest) = results.split_at_mut(taken * self.output_len);
+            (jobs, results) = (&jobs[taken..], rest);
             if let Some((slot, output)) = under_way.replace((slot, output)) {
                 self.backend.collect(slot, output)?;
             }
+            slot = (slot + 1) % SLOTS;
         }
-        if let Some((slot, output)) = under_way {
-            self.backend.collect(slot, output)?;
-        }
-        Ok(results)
+        under_way.map_or(Ok(()), |(slot, output)| self.backend.collect(slot, output))
     }
 }

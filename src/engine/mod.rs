@@ -2,11 +2,14 @@
 
 mod embeddings;
 mod executor;
+mod frame;
 mod measure;
 mod options;
 
 pub use self::embeddings::{Embeddings, Rejection};
 pub(crate) use self::executor::Executor;
+pub(crate) use self::frame::Slot;
+pub use self::frame::{BoundingBox, Frame};
 use self::options::Forgetting;
 pub use self::options::{Device, EngineOptions, MAX_THREADS};
 use crate::backend::measure::StepInfo;
@@ -15,7 +18,7 @@ use crate::model::Model;
 use crate::pixels::Crop;
 use crate::plan::Plan;
 
-/// Turns crops into embeddings. It can move between threads; make one for each thread that embeds at once.
+/// Turns crops into embeddings. It can move between threads; a [`Service`](crate::Service) shares one.
 pub struct Engine {
     executor: Executor,
     steps: Vec<StepInfo>,
@@ -32,12 +35,25 @@ impl Engine {
             Forgetting::Unstated | Forgetting::Frozen => Plan::new(model.nodes()),
         };
         let executor = Executor::new(model, &plan, options)?;
+        executor.fallback_reason.iter().for_each(|reason| log::warn!("passing over the GPU, because {reason}"));
+        log::info!("{} is running on {}", model.architecture(), executor.description);
         Ok(Self { steps: executor.backend.steps(), executor })
     }
 
     /// Embeds any number of crops. On one device, a crop's embedding does not depend on the others in the call.
     pub fn embed(&mut self, crops: &[Crop]) -> Result<Embeddings> {
         Ok(Embeddings::new(self.executor.run(crops)?, self.executor.output_len, self.model().dimension()))
+    }
+
+    /// Embeds every box of every frame. Each box has a slot in the result, in order: with the embedding of its
+    /// [clipped](BoundingBox::clip) crop, or with the reason that it has none.
+    pub fn embed_frames(&mut self, frames: &[Frame]) -> Result<Embeddings> {
+        self.embed_slots(&frames.iter().flat_map(|frame| frame.slots()).collect::<Vec<_>>())
+    }
+
+    pub(crate) fn embed_slots(&mut self, slots: &[Slot]) -> Result<Embeddings> {
+        let crops: Vec<_> = slots.iter().flatten().copied().collect();
+        Ok(self.embed(&crops)?.spread(slots.iter().map(|slot| slot.err())))
     }
 
     /// The model that it runs.

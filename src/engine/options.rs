@@ -90,6 +90,10 @@ impl EngineOptions {
         Self { forgetting: Forgetting::Frozen, ..self }
     }
 
+    pub(crate) fn policy(&self) -> Option<Arc<Policy>> {
+        if let Forgetting::Under(policy) = &self.forgetting { Some(policy.clone()) } else { None }
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         for (what, value, most) in
             [("batch size", self.max_batch, MAX_BATCH), ("thread count", self.threads, MAX_THREADS)]

@@ -1,30 +1,35 @@
-//! A gallery file: embeddings, their sources, and the fingerprint of the model that made them.
+//! A gallery: embeddings, their sources, and the fingerprint of the model that made them.
 
+mod file;
+mod rows;
+mod scan;
 mod writer;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
 
 use rayon::prelude::*;
-use safetensors::Dtype;
 
-use self::writer::FORMAT;
+use self::rows::Rows;
+use self::scan::Scored;
 pub use self::writer::GalleryWriter;
-use crate::atomic_file::lock_beside;
-use crate::container::{self, Container, Tensor};
-use crate::error::{Error, FormatError, Result};
+use crate::backend::cuda::GpuRows;
+use crate::engine::Device;
+use crate::error::{Error, Result};
 use crate::model::Model;
 use crate::policy::Policy;
 use crate::similarity::similarity;
 
-/// A stored gallery, memory-mapped.
+/// Embeddings to search, each with a text that says where it came from or whom it shows. A file's are memory-mapped.
 pub struct Gallery {
-    path: PathBuf,
+    path: Option<PathBuf>,
     fingerprint: String,
+    /// Of the policy that every row was embedded or purged under.
     policy_revision: Option<u64>,
-    embeddings: Tensor,
-    sources: Vec<String>,
-    /// The rows that no policy has hidden.
-    visible: Vec<usize>,
+    rows: Rows,
+    /// Keeps its people out of the rows that are added.
+    policy: Option<Policy>,
+    gpu: Option<Mutex<GpuRows>>,
 }
 
 /// A gallery row that a search found.
@@ -38,100 +43,176 @@ pub struct Match<'a> {
 }
 
 impl Gallery {
-    /// Opens a gallery for searching with `model`'s embeddings. One that another model made is an error.
-    pub fn load(path: impl AsRef<Path>, model: &Model) -> Result<Self> {
-        let gallery = Self::open(path.as_ref())?;
-        if gallery.fingerprint != model.fingerprint() || gallery.dimension() != model.dimension() {
-            let (path, fingerprint) = (gallery.path.display(), &gallery.fingerprint);
+    /// An empty gallery for `model`'s embeddings.
+    pub fn new(model: &Model) -> Self {
+        let rows = Rows::new(model.dimension(), None, Vec::new());
+        Self { path: None, fingerprint: model.fingerprint(), policy_revision: None, rows, policy: None, gpu: None }
+    }
+
+    /// The number of values in each row.
+    pub fn dimension(&self) -> usize {
+        self.rows.dimension
+    }
+
+    /// The number of rows that a search can find.
+    pub fn len(&self) -> usize {
+        self.rows.visible_count()
+    }
+
+    /// Whether a search can find nothing.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Each row's source and embedding, in the order that they were added.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &[f32])> {
+        self.rows.visible()
+    }
+
+    /// Adds a unit embedding. Many rows may share a source, such as a track's id.
+    ///
+    /// Returns false, and keeps nothing, if it shows someone in the policy last given to [`hide`](Self::hide).
+    pub fn add(&mut self, source: &str, embedding: &[f32]) -> Result<bool> {
+        self.check_addition(source, embedding)?;
+        if let Some(policy) = &self.policy
+            && policy.row_matcher(&self.fingerprint, self.dimension(), None)?(embedding)
+        {
+            return Ok(false);
+        }
+        self.rows.push(source, embedding);
+        self.policy_revision = None;
+        Ok(true)
+    }
+
+    /// Adds a row of `embeddings` for each source, or none if any is refused. Returns how many [`add`](Self::add) kept.
+    pub fn add_many(&mut self, sources: &[impl AsRef<str>], embeddings: &[f32]) -> Result<usize> {
+        let (count, dimension, found) = (sources.len(), self.dimension(), embeddings.len());
+        if found != count * dimension {
             return Err(Error::InvalidInput(format!(
-                "{path}: it was made by another model (fingerprint {fingerprint})"
+                "{count} sources need rows of {dimension} values, not {found} in all"
             )));
         }
-        Ok(gallery)
+        let mut rows = sources.iter().map(AsRef::as_ref).zip(embeddings.chunks(dimension));
+        rows.clone().try_for_each(|(source, embedding)| self.check_addition(source, embedding))?;
+        rows.try_fold(0, |kept, (source, embedding)| Ok(kept + usize::from(self.add(source, embedding)?)))
     }
 
-    fn open(path: &Path) -> Result<Self> {
-        let gallery = Container::open(container::map_file(path)?, &FORMAT).and_then(|file| Self::read(&file, path));
-        gallery.map_err(|fault| Error::Format { path: path.into(), fault })
-    }
-
-    fn read(file: &Container, path: &Path) -> Result<Self, FormatError> {
-        let bad = |name: &str, cause: &str| FormatError::TensorValues { name: name.into(), cause: cause.into() };
-        let (embeddings, text, ends) =
-            (file.tensor("embeddings")?, file.tensor("sources")?, file.tensor("source_ends")?);
-        let rows = ends.len();
-        ends.expect("source_ends", Dtype::I64, &[Some(rows)])?;
-        embeddings.expect("embeddings", Dtype::F32, &[Some(rows), None])?;
-        if bytemuck::try_cast_slice::<u8, f32>(embeddings.bytes()).is_err() || !embeddings.is_finite() {
-            return Err(bad("embeddings", "is misaligned, or holds NaN or infinity"));
+    /// A shorter row would slip under a policy's threshold, and a rejected box's zeros would match everyone alike.
+    fn check_addition(&self, source: &str, embedding: &[f32]) -> Result<()> {
+        if embedding.len() == self.dimension() && (similarity(embedding, embedding) - 1.0).abs() < 0.01 {
+            return Ok(());
         }
-        let mut start = 0;
-        let sources = ends.bytes().as_chunks().0.iter().map(|&end| {
-            let range = start..i64::from_le_bytes(end) as usize;
-            start = range.end;
-            String::from_utf8(text.bytes().get(range)?.to_vec()).ok()
-        });
-        Ok(Self {
-            sources: sources
-                .collect::<Option<_>>()
-                .ok_or_else(|| bad("sources", "is not UTF-8 where `source_ends` says"))?,
-            path: path.into(),
-            fingerprint: file.text("model_fingerprint")?.into(),
-            policy_revision: file.text("policy_revision").is_ok().then(|| file.json("policy_revision")).transpose()?,
-            embeddings,
-            visible: (0..rows).collect(),
-        })
+        Err(Error::InvalidInput(format!("{source}: it is not a unit-length embedding of {} values", self.dimension())))
     }
 
-    fn dimension(&self) -> usize {
-        self.embeddings.shape[1]
+    /// Removes every row with this source, and returns how many there were.
+    pub fn remove(&mut self, source: &str) -> usize {
+        let rows = self.rows_where(|row| self.rows.source(row) == source);
+        self.drop_rows(&rows);
+        rows.len()
     }
 
-    fn row(&self, row: usize) -> &[f32] {
-        &bytemuck::cast_slice(self.embeddings.bytes())[row * self.dimension()..][..self.dimension()]
-    }
-
-    /// Leaves out of every later search the rows that show someone in `policy`. The file does not change.
+    /// Leaves out of every later search and save the rows that show someone in `policy`. The file does not change.
     pub fn hide(&mut self, policy: &Policy) -> Result<()> {
-        self.hide_person(policy, None)
-    }
-
-    fn hide_person(&mut self, policy: &Policy, name: Option<&str>) -> Result<()> {
-        let shows_them = policy.row_matcher(&self.fingerprint, self.dimension(), name)?;
-        self.visible = self.visible.par_iter().copied().filter(|&row| !shows_them(self.row(row))).collect();
+        self.drop_rows(&self.rows_showing(policy, None)?);
+        self.policy = Some(policy.clone());
         Ok(())
     }
 
-    /// Rewrites the gallery at `path` without the rows that show `name`, or anyone in `policy`. Returns how many went.
-    pub fn purge(path: impl AsRef<Path>, policy: &Policy, name: Option<&str>) -> Result<usize> {
-        let _lock = lock_beside(path.as_ref())?;
-        let mut gallery = Self::open(path.as_ref())?;
-        gallery.hide_person(policy, name)?;
-        let mut writer = GalleryWriter::start(gallery.path.clone(), gallery.fingerprint.clone(), gallery.dimension())?;
-        writer.policy_revision = if name.is_none() { Some(policy.revision()) } else { gallery.policy_revision };
-        gallery.visible.iter().try_for_each(|&row| writer.push(&gallery.sources[row], gallery.row(row)))?;
-        writer.commit()?;
-        Ok(gallery.sources.len() - gallery.visible.len())
+    fn rows_showing(&self, policy: &Policy, name: Option<&str>) -> Result<Vec<usize>> {
+        let shows_them = policy.row_matcher(&self.fingerprint, self.dimension(), name)?;
+        Ok(self.rows_where(|row| shows_them(self.rows.embedding(row))))
     }
 
-    /// The `count` most similar rows, best first. It is exact, and ties keep the gallery's order.
+    fn rows_where(&self, test: impl Fn(usize) -> bool + Sync) -> Vec<usize> {
+        let is_visible = self.rows.is_visible();
+        (0..is_visible.len()).into_par_iter().with_min_len(256).filter(|&row| is_visible[row] && test(row)).collect()
+    }
+
+    fn drop_rows(&mut self, rows: &[usize]) {
+        self.rows.drop_rows(rows);
+        let have_moved = self.rows.compact();
+        if let Some(gpu) = self.gpu.as_mut().filter(|_| !rows.is_empty()) {
+            let gpu = gpu.get_mut().unwrap_or_else(PoisonError::into_inner);
+            if have_moved { gpu.rows_moved() } else { gpu.visibility_changed() }
+        }
+    }
+
+    /// Chooses where searches run; at first that is the CPU. A GPU keeps a copy of the rows, and finds the same matches
+    /// to the bit. [`Device::Auto`] takes GPU 0 if it has room. On an error nothing changes.
+    pub fn set_device(&mut self, device: Device) -> Result<()> {
+        self.gpu = match device {
+            Device::Cpu => None,
+            Device::Auto => return self.set_device(Device::Cuda(0)).or_else(|_| self.set_device(Device::Cpu)),
+            Device::Cuda(ordinal) => {
+                let mut gpu = GpuRows::new(ordinal, self.dimension())?;
+                gpu.update(self.rows.parts(), self.rows.is_visible())?;
+                Some(Mutex::new(gpu))
+            }
+        };
+        Ok(())
+    }
+
+    /// Where searches run; never [`Device::Auto`].
+    pub fn device(&self) -> Device {
+        let ordinal = |gpu: &Mutex<GpuRows>| gpu.lock().unwrap_or_else(PoisonError::into_inner).ordinal();
+        self.gpu.as_ref().map(ordinal).map_or(Device::Cpu, Device::Cuda)
+    }
+
+    /// The `count` most similar rows, best first. It is exact, and ties keep the gallery's order. If the GPU fails, that
+    /// is logged and the CPU answers.
     ///
     /// # Panics
     /// If `query` is not as long as the model's embeddings.
     pub fn search(&self, query: &[f32], count: usize) -> Vec<Match<'_>> {
-        let mut scored: Vec<_> = self.visible.par_iter().map(|&row| (similarity(query, self.row(row)), row)).collect();
-        let best_first = |a: &(f32, usize), b: &(f32, usize)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
-        if count < scored.len() {
-            scored.select_nth_unstable_by(count, best_first);
-            scored.truncate(count);
+        assert!(
+            self.is_empty() || query.len() == self.dimension(),
+            "embeddings of different models cannot be compared"
+        );
+        let on_gpu = self.top_on_gpu(query, count).inspect_err(|cause| log::warn!("searching on the CPU: {cause}"));
+        let found = on_gpu.ok().flatten().unwrap_or_else(|| self.top_on_cpu(query, count));
+        self.matches(found.into_iter().flatten())
+    }
+
+    /// A [`search`](Self::search) for each of the embeddings that follow each other in `queries`. That is much quicker
+    /// than one at a time, and it reports bad queries and a GPU's failure as errors.
+    pub fn search_many(&self, queries: &[f32], count: usize) -> Result<Vec<Vec<Match<'_>>>> {
+        let dimension = self.dimension();
+        if !queries.len().is_multiple_of(dimension) || !queries.iter().all(|value| value.is_finite()) {
+            return Err(Error::InvalidInput(format!("each query must be {dimension} finite values")));
         }
-        scored.sort_by(best_first);
-        scored.into_iter().map(|(similarity, row)| Match { source: &self.sources[row], similarity }).collect()
+        let found = self.top_on_gpu(queries, count)?.unwrap_or_else(|| self.top_on_cpu(queries, count));
+        Ok(found.into_iter().map(|rows| self.matches(rows)).collect())
+    }
+
+    fn top_on_cpu(&self, queries: &[f32], count: usize) -> Vec<Vec<Scored>> {
+        match count.min(self.len()) {
+            0 => vec![Vec::new(); queries.len() / self.dimension()],
+            count => scan::top(self.rows.parts(), self.rows.is_visible(), self.dimension(), queries, count),
+        }
+    }
+
+    /// None if the search is not one for a GPU.
+    fn top_on_gpu(&self, queries: &[f32], count: usize) -> Result<Option<Vec<Vec<Scored>>>> {
+        let count = count.min(self.len());
+        let Some(gpu) = self.gpu.as_ref().filter(|_| (1..=GpuRows::MAX_COUNT).contains(&count)) else {
+            return Ok(None);
+        };
+        let mut gpu = gpu.lock().unwrap_or_else(PoisonError::into_inner);
+        gpu.update(self.rows.parts(), self.rows.is_visible())?;
+        gpu.search(queries, count).map(Some)
+    }
+
+    fn matches(&self, rows: impl IntoIterator<Item = Scored>) -> Vec<Match<'_>> {
+        rows.into_iter().map(|(similarity, row)| Match { source: self.rows.source(row), similarity }).collect()
     }
 }
 
 impl std::fmt::Debug for Gallery {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "Gallery({})", self.path.display())
+        match &self.path {
+            Some(path) => write!(formatter, "Gallery({})", path.display()),
+            None => write!(formatter, "Gallery({}x{})", self.len(), self.dimension()),
+        }
     }
 }

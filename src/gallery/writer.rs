@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
@@ -14,6 +14,14 @@ use crate::model::Model;
 use crate::policy::Policy;
 
 pub(super) const FORMAT: Format = Format { name: "reid-engine-gallery", version: 1 };
+
+pub(super) fn check_replaceable(path: &Path) -> Result<()> {
+    let existing = container::map_file(path).map(|bytes| Container::open(bytes, &FORMAT));
+    if let Ok(Err(FormatError::WrongKind { .. })) = existing {
+        return Err(Error::InvalidInput(format!("{}: it is not a gallery, so it is not replaced", path.display())));
+    }
+    Ok(())
+}
 
 /// Streams rows into a gallery, with memory that does not grow. The file appears on [`commit`](Self::commit).
 #[derive(Debug)]
@@ -34,10 +42,7 @@ impl GalleryWriter {
     /// Starts a gallery of `model`'s embeddings. It replaces a gallery, but refuses to replace a model or other weights.
     pub fn create(path: impl Into<PathBuf>, model: &Model) -> Result<Self> {
         let path = path.into();
-        let existing = container::map_file(&path).map(|bytes| Container::open(bytes, &FORMAT));
-        if let Ok(Err(FormatError::WrongKind { .. })) = existing {
-            return Err(Error::InvalidInput(format!("{}: it is not a gallery, so it is not replaced", path.display())));
-        }
+        check_replaceable(&path)?;
         Self::start(path, model.fingerprint(), model.dimension())
     }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BYTES_PER_PIXEL, Crop, PixelFormat};
+use super::{BYTES_PER_PIXEL, Crop};
 
 const WEIGHT_BITS: u32 = 22;
 const HALF: i32 = 1 << (WEIGHT_BITS - 1);
@@ -85,15 +85,13 @@ pub(crate) fn resize_to_rgb(crop: &Crop, filter: ResizeFilter, width: usize, hei
     let row_bytes = width * BYTES_PER_PIXEL;
     let across = Taps::new(filter, crop.region.width, width);
     let mut narrowed = Vec::with_capacity(crop.region.height * row_bytes);
-    for row in crop.image.rows(crop.region) {
-        let pixels = row.as_chunks::<BYTES_PER_PIXEL>().0;
+    let mut pixels = vec![[0; BYTES_PER_PIXEL]; crop.region.width];
+    for y in crop.region.top..crop.region.bottom() {
+        crop.image.read_rgb(crop.region.left, y, &mut pixels);
         for (first, weights) in across.samples() {
             let mut sums = [HALF; 3];
             for (pixel, weight) in pixels[first..].iter().zip(weights) {
                 sums = std::array::from_fn(|i| sums[i] + weight * i32::from(pixel[i]));
-            }
-            if crop.image.format == PixelFormat::Bgr {
-                sums.reverse();
             }
             narrowed.extend(sums.map(level));
         }

@@ -1,6 +1,6 @@
 //! What camera software relies on, through the public API and on both back ends.
 
-use crate::common::{ModelFile, Picture, crops, distance, embed, engine, pictures};
+use crate::common::{ModelFile, Picture, crops, distance, embed, engine, narrow, pictures};
 use reid_engine::{Crop, Device, Engine, EngineOptions, Error, Image, PixelFormat, Region, Rejection, synthetic};
 
 crate::on_both_devices!(
@@ -13,10 +13,6 @@ crate::on_both_devices!(
     engines_move_between_threads_and_eight_equal_one,
     every_step_can_be_timed_without_harm,
 );
-
-fn narrow(device: Device, max_batch: usize) -> Engine {
-    engine(&synthetic::narrow_model().unwrap(), device, max_batch)
-}
 
 fn any_number_of_crops_gives_the_rows_that_each_gives_alone(device: Device) {
     const MAX: usize = 11;
@@ -43,14 +39,10 @@ fn a_bgr_buffer_with_padded_rows_equals_its_rgb_twin(device: Device) {
 
 fn a_region_equals_the_same_crop_cut_beforehand(device: Device) {
     let frame = Picture::new(2, 120, 90);
-    let image = Image::new(&frame.pixels, 120, 90, PixelFormat::Rgb).unwrap();
     let regions = [(1, 3, 100, 87), (7, 9, 11, 33), (119, 89, 1, 1), (50, 0, 24, 48)];
-    let cut = regions.map(|(left, top, width, height)| {
-        let rows = frame.pixels.chunks(360).skip(top).take(height);
-        Picture { pixels: rows.flat_map(|row| row[3 * left..][..3 * width].to_vec()).collect(), width, height }
-    });
-    let in_frame =
-        regions.map(|(left, top, width, height)| Crop::new(image, Region { left, top, width, height }).unwrap());
+    let regions = regions.map(|(left, top, width, height)| Region { left, top, width, height });
+    let cut = regions.map(|region| frame.cut(region));
+    let in_frame = regions.map(|region| Crop::new(frame.image(), region).unwrap());
     let mut engine = narrow(device, 4);
     let expected = embed(&mut engine, &crops(&cut));
     assert!(embed(&mut engine, &in_frame) == expected);

@@ -5,4 +5,7 @@ mod adapt;
 mod common;
 mod engine;
 mod forget;
+mod frames;
+mod gallery;
 mod model_file;
+mod service;

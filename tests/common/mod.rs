@@ -3,7 +3,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use reid_engine::{Crop, Device, Engine, EngineOptions, Image, Model, PixelFormat, synthetic};
+use reid_engine::{
+    Crop, Device, Embeddings, Engine, EngineOptions, Enrolment, Image, Model, PixelFormat, Policy, Region, synthetic,
+};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
@@ -39,8 +41,17 @@ impl Picture {
         Self { pixels: synthetic::picture(seed as u64, width, height), width, height }
     }
 
+    pub fn image(&self) -> Image<'_> {
+        Image::new(&self.pixels, self.width, self.height, PixelFormat::Rgb).unwrap()
+    }
+
     pub fn crop(&self) -> Crop<'_> {
-        Crop::whole(Image::new(&self.pixels, self.width, self.height, PixelFormat::Rgb).unwrap())
+        Crop::whole(self.image())
+    }
+
+    pub fn cut(&self, Region { left, top, width, height }: Region) -> Self {
+        let rows = self.pixels.chunks(3 * self.width).skip(top).take(height);
+        Self { pixels: rows.flat_map(|row| row[3 * left..][..3 * width].to_vec()).collect(), width, height }
     }
 }
 
@@ -57,8 +68,24 @@ pub fn engine(model: &Model, device: Device, max_batch: usize) -> Engine {
     Engine::new(model, &EngineOptions::default().device(device).max_batch(max_batch)).unwrap()
 }
 
+pub fn narrow(device: Device, max_batch: usize) -> Engine {
+    engine(&synthetic::narrow_model().unwrap(), device, max_batch)
+}
+
 pub fn embed(engine: &mut Engine, crops: &[Crop]) -> Vec<Vec<f32>> {
-    engine.embed(crops).unwrap().iter().map(|row| row.unwrap().to_vec()).collect()
+    rows_of(engine.embed(crops))
+}
+
+pub fn rows_of(embeddings: reid_engine::Result<Embeddings>) -> Vec<Vec<f32>> {
+    embeddings.unwrap().iter().map(|row| row.unwrap().to_vec()).collect()
+}
+
+/// A policy that forgets this embedding and nothing unlike it.
+pub fn forgetting(model: &Model, embedding: &[f32]) -> Policy {
+    let (mut policy, rows) = (Policy::new(model), [embedding.to_vec()]);
+    policy.set_threshold(0.9999).unwrap();
+    policy.add(Enrolment { name: "ann", frozen: &rows, stored: &rows, trained: false }).unwrap();
+    policy
 }
 
 pub fn distance(a: &[f32], b: &[f32]) -> f32 {

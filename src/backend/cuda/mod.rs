@@ -7,10 +7,13 @@ mod cfd;
 pub(super) mod context;
 pub(super) mod conv;
 mod driver;
+mod in_place;
 pub(super) mod kernel;
 mod measure;
 mod network;
+mod pinned;
 pub(super) mod resize;
+mod search;
 mod slice;
 mod transformer;
 
@@ -23,8 +26,11 @@ use self::conv::Cells;
 use self::driver::DriverResult;
 pub use self::driver::Gpu;
 pub(crate) use self::driver::{BUILT_ARCHITECTURES, BUILT_TOOLKIT, driver_version, gpus};
+use self::in_place::Locator;
 use self::network::Network;
+pub use self::pinned::PinnedBuffer;
 use self::resize::Resizer;
+pub(crate) use self::search::GpuRows;
 use super::{Backend, Job, SLOTS};
 use crate::error::{Error, Result};
 use crate::model::InputSpec;
@@ -35,6 +41,7 @@ pub(crate) struct CudaBackend {
     slots: Vec<Slot>,
     resizer: Resizer,
     resize: CudaFunction,
+    locator: Locator,
     upload_stream: Arc<CudaStream>,
     output_len: usize,
     context: Context,
@@ -46,6 +53,7 @@ struct Slot {
     results: PinnedHostSlice<f32>,
     uploaded: CudaEvent,
     finished: CudaEvent,
+    jobs: usize,
 }
 
 impl Slot {
@@ -61,6 +69,7 @@ impl Slot {
             results: results.during(TASK)?,
             uploaded: cuda.new_event(None).during(TASK)?,
             finished: cuda.new_event(None).during(TASK)?,
+            jobs: 0,
         })
     }
 }
@@ -79,7 +88,8 @@ impl CudaBackend {
         let upload_stream = context.stream.context().new_stream().during("making a stream")?;
         // Allocations are ordered on the compute stream, and the other is about to use them.
         context.synchronize()?;
-        Ok(Self { network, slots, resizer, resize: context.function("resize")?, upload_stream, output_len, context })
+        let (resize, locator) = (context.function("resize")?, Locator::new(&context)?);
+        Ok(Self { network, slots, resizer, resize, locator, upload_stream, output_len, context })
     }
 
     pub fn gpu(&self) -> &Gpu {
@@ -96,14 +106,16 @@ impl Backend for CudaBackend {
         slot.uploaded.synchronize().and_then(|()| slot.finished.synchronize()).during(TASK)?;
 
         let staging = slot.staging.as_mut_slice().during(TASK)?;
-        let used = self.resizer.stage(jobs, staging)?;
+        let staged = self.resizer.stage(jobs, staging, slot.upload, |image| self.locator.locate(context, image))?;
+        let (jobs, used) = (&jobs[..staged.jobs], staged.bytes);
+        slot.jobs = jobs.len();
         // SAFETY: the device buffer is as long as `staging`, which is not touched again before `uploaded`.
         unsafe { result::memcpy_htod_async(slot.upload, &staging[..used], upload_stream.cu_stream()) }.during(TASK)?;
         slot.uploaded.record(upload_stream).and_then(|()| context.stream.wait(&slot.uploaded)).during(TASK)?;
 
         let bucket = network.bucket(jobs.len());
         let resize = self.resizer.launch(slot.upload, jobs.len(), bucket, network.image(), network.domain_rows);
-        // SAFETY: `stage` wrote offsets that lie inside the upload, and the arena holds a bucket of images.
+        // SAFETY: `stage` wrote places inside the upload or a located frame, and the arena holds a bucket of images.
         unsafe { context.enqueue(&self.resize, &resize) }?;
         network.replay(bucket)?;
 
@@ -115,6 +127,15 @@ impl Backend for CudaBackend {
             unsafe { result::memcpy_dtoh_async(results, address, context.stream.cu_stream()) }.during(TASK)?;
         }
         slot.finished.record(&context.stream).during(TASK)
+    }
+
+    fn taken(&self, slot: usize, _offered: usize) -> usize {
+        self.slots[slot].jobs
+    }
+
+    fn abandon(&mut self) {
+        let _ = self.upload_stream.synchronize();
+        let _ = self.context.synchronize();
     }
 
     fn collect(&mut self, slot: usize, output: &mut [f32]) -> Result<()> {
@@ -136,7 +157,6 @@ impl Backend for CudaBackend {
 impl Drop for CudaBackend {
     fn drop(&mut self) {
         // Memory must outlive the work that uses it. Waiting also binds the context, which this thread may never have used.
-        let _ = self.upload_stream.synchronize();
-        let _ = self.context.synchronize();
+        self.abandon();
     }
 }

@@ -1,0 +1,72 @@
+# The C library and the Python wheel. NVCC and REID_CUDA_ARCHS reach build.rs through the environment.
+PREFIX ?= /usr/local
+PYTHON ?= python3
+# Add --no-default-features to leave out the starter model.
+FEATURES ?=
+
+ROOT := $(abspath ..)
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),$(ROOT)/target))
+BIN := $(ROOT)/.venv/bin
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' $(ROOT)/Cargo.toml)
+LIB := $(DESTDIR)$(PREFIX)/lib
+PRINT_HEADER := cargo run --quiet --locked --profile header -p reid-header
+export REID_ENGINE := $(TARGET)/release/reid-engine
+PYTHON_SOURCES := $(CURDIR)/python $(ROOT)/examples
+
+.PHONY: c install-c wheel install-python header command-line test test-c test-python lint
+
+c:
+	cargo build --release --locked -p reid-c $(FEATURES)
+
+install-c: c
+	install -d "$(LIB)/pkgconfig" "$(DESTDIR)$(PREFIX)/include"
+	install -m 644 c/include/reid.h "$(DESTDIR)$(PREFIX)/include"
+	install -m 644 "$(TARGET)/release/libreid.a" "$(LIB)"
+	install -m 755 "$(TARGET)/release/libreid.so" "$(LIB)/libreid.so.0"
+	ln -sf libreid.so.0 "$(LIB)/libreid.so"
+	sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|' c/reid.pc.in > "$(LIB)/pkgconfig/reid.pc"
+
+$(TARGET)/maturin/bin/maturin:
+	$(PYTHON) -m venv "$(TARGET)/maturin"
+	"$(TARGET)/maturin/bin/pip" install --quiet --disable-pip-version-check 'maturin>=1.9,<2'
+
+wheel: $(TARGET)/maturin/bin/maturin
+	rm -f "$(TARGET)"/wheels/reid_engine-*.whl
+	cd python && $< build --release --locked --out "$(TARGET)/wheels" $(FEATURES)
+
+install-python: wheel
+	$(PYTHON) -m pip install "$(TARGET)"/wheels/reid_engine-*.whl
+	$(PYTHON) -m pip install --quiet --force-reinstall --no-deps "$(TARGET)"/wheels/reid_engine-*.whl
+
+header:
+	$(PRINT_HEADER) > "$(TARGET)/reid.h"
+	mv "$(TARGET)/reid.h" c/include/reid.h
+
+# Both are installed in a scratch folder and tested from there, on a GPU too if there is one. With the command
+# line's features, they reuse the library that `make build` compiled.
+test: test-c test-python
+test-c test-python: FEATURES := --features reid-engine/default
+
+command-line:
+	cargo build --release --locked
+
+test-c: command-line
+	cargo test --quiet --release --locked -p reid-c $(FEATURES)
+	scratch=$$(mktemp -d) && trap 'rm -r "$$scratch"' EXIT && \
+	$(MAKE) install-c PREFIX="$$scratch" FEATURES='$(FEATURES)' && c/tests/run "$$scratch"
+
+test-python: command-line wheel | $(BIN)/pytest
+	scratch=$$(mktemp -d) && trap 'rm -r "$$scratch"' EXIT && cd "$$scratch" && \
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target . "$(TARGET)"/wheels/reid_engine-*.whl && \
+	$(BIN)/python -m pytest -q -p no:cacheprovider $(CURDIR)/python/tests
+
+$(BIN)/pytest:
+	$(MAKE) -C .. setup
+
+lint: | $(BIN)/pytest
+	cargo fmt --all --check
+	cargo clippy --locked -p reid-c -p reid-python --all-targets --features reid-engine/default -- -D warnings
+	$(PRINT_HEADER) | diff c/include/reid.h - || { echo "run \`make -C bindings header\`"; false; }
+	cd python && $(BIN)/ruff check --config $(ROOT)/python/pyproject.toml --target-version py310 $(PYTHON_SOURCES)
+	cd python && $(BIN)/ruff format --check --config $(ROOT)/python/pyproject.toml $(PYTHON_SOURCES)
+	cd python && $(BIN)/mypy --config-file $(ROOT)/python/pyproject.toml reid_engine

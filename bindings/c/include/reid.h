@@ -1,0 +1,264 @@
+/* reid-engine: person re-identification. Made by `make -C bindings header`; do not edit.
+ *
+ * - A pointer is NULL, or valid for what its type and comment say. A NULL that is not allowed is an error, not a crash.
+ * - Text ends with a zero byte, and is UTF-8 unless it is a path.
+ * - A handle is set to NULL if its call fails. Each is freed once, by its own function, when no thread is using it.
+ *   Freeing NULL does nothing.
+ * - No function prints, exits or unwinds.
+ */
+
+#ifndef REID_H
+#define REID_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// Red, green, blue, in one plane.
+#define REID_FORMAT_RGB 1
+
+// Blue, green, red, as OpenCV stores them.
+#define REID_FORMAT_BGR 2
+
+// Red, green, blue, and a byte that is ignored.
+#define REID_FORMAT_RGBA 3
+
+// Blue, green, red, and a byte that is ignored.
+#define REID_FORMAT_BGRA 4
+
+// A plane of Y, and a plane of U, V pairs at half the width and height, rounded up.
+#define REID_FORMAT_NV12 5
+
+// Planes of Y, U and V.
+#define REID_FORMAT_I420 6
+
+// Standard-definition video, and JPEG.
+#define REID_MATRIX_BT601 1
+
+// Most high-definition video.
+#define REID_MATRIX_BT709 2
+
+// Y from 16 to 235, as in most video.
+#define REID_RANGE_LIMITED 1
+
+// Y from 0 to 255, as in JPEG.
+#define REID_RANGE_FULL 2
+
+// Host memory.
+#define REID_MEMORY_HOST 0
+
+// Page-locked host memory, which a Jetson reads in place.
+#define REID_MEMORY_PINNED 1
+
+// Memory of the engine's GPU, in the primary context that the CUDA runtime uses. It is read in place.
+#define REID_MEMORY_GPU 2
+
+// How a call ended. After anything but `REID_OK`, `reid_last_error` says why.
+typedef enum ReidStatus {
+  // It worked.
+  REID_OK = 0,
+  // A pointer, frame, option or domain cannot be used.
+  REID_ERROR_ARGUMENT = 1,
+  // A file could not be read or written.
+  REID_ERROR_IO = 2,
+  // A model, gallery or policy file is not valid.
+  REID_ERROR_FORMAT = 3,
+  // The forget policy is missing, or does not suit the model.
+  REID_ERROR_POLICY = 4,
+  // This build or machine cannot use the GPU that was asked for.
+  REID_ERROR_NO_CUDA = 5,
+  // The GPU, its driver or a thread failed.
+  REID_ERROR_DEVICE = 6,
+  // The queue had no room, and the call was not to wait.
+  REID_ERROR_QUEUE_FULL = 7,
+  // A bug in the library.
+  REID_ERROR_INTERNAL = 8,
+} ReidStatus;
+
+// What became of a box. Its embedding is zeros unless this is `REID_BOX_OK`.
+typedef enum ReidBoxStatus {
+  // It has an embedding.
+  REID_BOX_OK = 0,
+  // It has no width or no height, once its edges are rounded.
+  REID_BOX_EMPTY = 1,
+  // Its width or height is negative.
+  REID_BOX_INVERTED = 2,
+  // An edge is NaN or infinite.
+  REID_BOX_NOT_FINITE = 3,
+  // None of it is in the frame.
+  REID_BOX_OUTSIDE = 4,
+  // It shows someone whom the policy forgets.
+  REID_BOX_SUPPRESSED = 5,
+  // A value in the network grew past what the device's numbers hold.
+  REID_BOX_OVERFLOW = 6,
+} ReidBoxStatus;
+
+// A model on one device. Any number of threads may call it at once, and their boxes are gathered into batches.
+typedef struct ReidEngine ReidEngine;
+
+// Embeddings to search, each with a source: any text, such as a track's id. Any number of threads may use it at once.
+// The people in its engine's policy are never found, added or saved.
+typedef struct ReidGallery ReidGallery;
+
+// The result of a search.
+typedef struct ReidMatches ReidMatches;
+
+// The claim on a queued call's result. One thread at a time may use it.
+typedef struct ReidTicket ReidTicket;
+
+// An engine's settings. Start from zeros, which give the defaults.
+typedef struct ReidOptions {
+  // The model file, or NULL for the built-in starter model, whose training data is for research only.
+  const char *model_path;
+  // "cpu", "cuda", "cuda:N", or "auto" or NULL for GPU 0 if it works.
+  const char *device;
+  // A forget policy's file, or NULL. A model with adapters needs one.
+  const char *policy_path;
+  // How many boxes run together; 32 by default.
+  size_t max_batch;
+  // The CPU back end's threads; one for each core by default.
+  size_t threads;
+  // The queue takes no more calls while this many boxes wait in it; 1,024 by default.
+  size_t max_queued;
+  // The longest that a free engine waits for a batch to fill; 1,000 by default, and none if negative.
+  int64_t max_wait_microseconds;
+} ReidOptions;
+
+// A detector's box, in pixels from the frame's top left corner, which is (0, 0). It is clipped to the frame.
+typedef struct ReidBox {
+  float left;
+  float top;
+  float right;
+  float bottom;
+} ReidBox;
+
+// A picture, and the boxes to embed from it. Start from zeros.
+typedef struct ReidFrame {
+  // As many as the format has.
+  const void *planes[3];
+  // For each plane, the bytes from one row to the next.
+  size_t pitches[3];
+  size_t width;
+  size_t height;
+  // A `REID_FORMAT_`. There is no default.
+  uint32_t format;
+  // A `REID_MATRIX_`, for NV12 and I420. There is no default.
+  uint32_t matrix;
+  // A `REID_RANGE_`, for NV12 and I420. There is no default.
+  uint32_t range;
+  // A `REID_MEMORY_`.
+  uint32_t memory;
+  // For `REID_MEMORY_GPU`, the `cudaStream_t` or `CUstream` that writes the frame. Not `cudaStreamPerThread`.
+  void *stream;
+  const struct ReidBox *boxes;
+  size_t box_count;
+  // One of the model's domains, or NULL for the mean path.
+  const char *domain;
+} ReidFrame;
+
+// A gallery row that a search found.
+typedef struct ReidMatch {
+  const char *source;
+  // Its cosine with the query.
+  float similarity;
+} ReidMatch;
+
+// Receives a message, on any thread. `level` is 1 for errors, 2 for warnings, 3 for information and 4 for detail.
+typedef void (*ReidLogger)(int level, const char *message, void *context);
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Loads a model and starts its engine.
+enum ReidStatus reid_engine_open(const struct ReidOptions *options, struct ReidEngine **engine);
+
+// Finishes the queued calls, and frees the engine. Its tickets and galleries stay valid.
+void reid_engine_free(struct ReidEngine *engine);
+
+// The number of floats in an embedding, or 0 for NULL.
+size_t reid_engine_dimension(const struct ReidEngine *engine);
+
+// The device that it took, such as "cuda:0 (Tesla T4)". It is valid as long as the engine.
+const char *reid_engine_device(const struct ReidEngine *engine);
+
+// Swaps the forget policy, for the engine's galleries too. Every call that has not finished when this returns runs
+// under the new one. On an error the old policy stays in force.
+enum ReidStatus reid_engine_set_policy(const struct ReidEngine *engine, const char *policy_path);
+
+// Embeds every box of every frame, and blocks until it is done. Each box has a status and a unit-length row of
+// `reid_engine_dimension` floats, in order. `capacity` is how many boxes the two arrays have room for.
+enum ReidStatus reid_embed(const struct ReidEngine *engine,
+                           const struct ReidFrame *frames,
+                           size_t frame_count,
+                           float *embeddings,
+                           enum ReidBoxStatus *statuses,
+                           size_t capacity);
+
+// Opens the gallery file at `path`, or an empty gallery if that is NULL. It is searched on the engine's device.
+enum ReidStatus reid_gallery_open(const struct ReidEngine *engine, const char *path, struct ReidGallery **gallery);
+
+// Frees a gallery, without saving it.
+void reid_gallery_free(struct ReidGallery *gallery);
+
+// Gives the number of rows that a search can find.
+enum ReidStatus reid_gallery_size(const struct ReidGallery *gallery, size_t *rows);
+
+// Adds one unit-length embedding of `reid_engine_dimension` floats. Many rows may share a source.
+enum ReidStatus reid_gallery_add(const struct ReidGallery *gallery, const char *source, const float *embedding);
+
+// Removes every row with this source, if there is any.
+enum ReidStatus reid_gallery_remove(const struct ReidGallery *gallery, const char *source);
+
+// Writes the gallery, whole or not at all.
+enum ReidStatus reid_gallery_save(const struct ReidGallery *gallery, const char *path);
+
+// Finds the `top` most similar rows, exactly, for each of the embeddings that follow each other in `queries`.
+enum ReidStatus reid_gallery_search(const struct ReidGallery *gallery,
+                                    const float *queries,
+                                    size_t query_count,
+                                    size_t top,
+                                    struct ReidMatches **matches);
+
+// A query's match at `rank`, which is 0 for the best, or NULL if there is none. It is valid as long as `matches`.
+const struct ReidMatch *reid_matches_get(const struct ReidMatches *matches, size_t query, size_t rank);
+
+// Frees the result of a search.
+void reid_matches_free(struct ReidMatches *matches);
+
+// Sets where messages go, once for the life of the process. Until then they are discarded.
+enum ReidStatus reid_set_logger(ReidLogger logger, void *context);
+
+// Why this thread's last failed call failed, or "". It is valid until the thread's next failure.
+const char *reid_last_error(void);
+
+// The library's version, such as "0.1.0".
+const char *reid_version(void);
+
+// Queues what `reid_embed` would run. If the queue is full it waits for room, or fails with `REID_ERROR_QUEUE_FULL`.
+//
+// Frames in host memory can be reused at once. Frames on the GPU, and their streams, must stay as they are until the
+// ticket is collected or freed.
+enum ReidStatus reid_submit(const struct ReidEngine *engine,
+                            const struct ReidFrame *frames,
+                            size_t frame_count,
+                            bool wait_for_room,
+                            struct ReidTicket **ticket);
+
+// Whether `reid_ticket_collect` would return at once, after waiting up to `microseconds` for that.
+bool reid_ticket_is_ready(struct ReidTicket *ticket, uint64_t microseconds);
+
+// Blocks until the call has run, and gives its results as `reid_embed` does, once. The ticket must still be freed.
+enum ReidStatus reid_ticket_collect(struct ReidTicket *ticket,
+                                    float *embeddings,
+                                    enum ReidBoxStatus *statuses,
+                                    size_t capacity);
+
+// Frees a ticket, collected or not. If a frame is on the GPU, it first waits until the frame has been read.
+void reid_ticket_free(struct ReidTicket *ticket);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* REID_H */

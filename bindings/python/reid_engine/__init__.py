@@ -1,0 +1,28 @@
+"""Person re-identification: frames and boxes in, matches out."""
+
+import logging
+
+from reid_engine._embeddings import Embeddings, Status
+from reid_engine._engine import Engine, Extractor
+from reid_engine._frame import Frame
+from reid_engine._gallery import Gallery, Match
+from reid_engine._native import DeviceError, FormatError, PolicyError, __version__
+from reid_engine._ticket import Ticket
+
+__all__ = [
+    "DeviceError",
+    "Embeddings",
+    "Engine",
+    "Extractor",
+    "FormatError",
+    "Frame",
+    "Gallery",
+    "Match",
+    "PolicyError",
+    "Status",
+    "Ticket",
+    "__version__",
+]
+
+# Without a handler, Python would print warnings itself.
+logging.getLogger(__name__).addHandler(logging.NullHandler())

@@ -1,0 +1,103 @@
+//! The service, and its tickets.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use pyo3::prelude::*;
+use reid_engine::{EngineOptions, Error, Model, Policy, Result, ServiceOptions};
+
+use crate::errors::detached;
+use crate::frame::{Described, Rows, rows, views};
+use crate::gallery::Gallery;
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Settings {
+    model: Option<PathBuf>,
+    device: String,
+    policy: Option<PathBuf>,
+    max_batch: usize,
+    threads: Option<usize>,
+    max_queued: usize,
+    max_wait: f64,
+}
+
+impl Settings {
+    fn model(&self) -> Result<Model> {
+        #[cfg(feature = "starter-model")]
+        if self.model.is_none() {
+            return Model::starter();
+        }
+        Model::load(self.model.as_ref().ok_or(Error::InvalidInput("this build has no built-in model".into()))?)
+    }
+
+    fn start(&self) -> Result<reid_engine::Service> {
+        let engine = EngineOptions::default().device(self.device.parse()?).max_batch(self.max_batch);
+        let engine = self.threads.into_iter().fold(engine, EngineOptions::threads);
+        let engine =
+            self.policy.as_ref().map(Policy::load).transpose()?.into_iter().fold(engine, EngineOptions::forget);
+        let service = ServiceOptions::default().max_queued(self.max_queued).max_wait(seconds(self.max_wait)?);
+        reid_engine::Service::start(&self.model()?, &engine, &service)
+    }
+}
+
+fn seconds(value: f64) -> Result<Duration> {
+    Duration::try_from_secs_f64(value).map_err(|_| Error::InvalidInput(format!("{value} is not a wait in seconds")))
+}
+
+#[pyclass(frozen)]
+pub struct Service(reid_engine::Service);
+
+#[pymethods]
+impl Service {
+    #[new]
+    fn new(python: Python, settings: Settings) -> PyResult<Self> {
+        detached(python, || settings.start()).map(Self)
+    }
+
+    fn dimension(&self) -> usize {
+        self.0.model().dimension()
+    }
+
+    fn device(&self) -> &str {
+        self.0.device_description()
+    }
+
+    fn embed<'py>(&self, python: Python<'py>, frames: Vec<Described>) -> PyResult<Rows<'py>> {
+        Ok(rows(python, &detached(python, || self.0.embed(&views(&frames)?))?))
+    }
+
+    fn submit(&self, python: Python, frames: Vec<Described>, block: bool, owners: Py<PyAny>) -> PyResult<Ticket> {
+        let submit = if block { reid_engine::Service::submit } else { reid_engine::Service::try_submit };
+        let ticket = detached(python, || submit(&self.0, &views(&frames)?))?;
+        Ok(Ticket { ticket: Mutex::new(Some(ticket)), _owners: owners })
+    }
+
+    fn set_policy(&self, python: Python, path: PathBuf) -> PyResult<()> {
+        detached(python, || self.0.set_policy(Policy::load(path)?))
+    }
+
+    fn open_gallery(&self, python: Python, path: Option<PathBuf>) -> PyResult<Gallery> {
+        detached(python, || self.0.open_gallery(path.as_deref())).map(Gallery)
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Ticket {
+    /// Dropped first, which waits until frames on the GPU have been read.
+    ticket: Mutex<Option<reid_engine::Ticket>>,
+    _owners: Py<PyAny>,
+}
+
+#[pymethods]
+impl Ticket {
+    /// The result, once, if it comes within `timeout` seconds.
+    fn take<'py>(&self, python: Python<'py>, timeout: f64) -> PyResult<Option<Rows<'py>>> {
+        let embeddings = detached(python, || {
+            let (timeout, mut ticket) = (seconds(timeout)?, self.ticket.lock().unwrap_or_else(PoisonError::into_inner));
+            ticket.take_if(|ticket| ticket.is_ready_within(timeout)).map(reid_engine::Ticket::wait).transpose()
+        })?;
+        Ok(embeddings.map(|embeddings| rows(python, &embeddings)))
+    }
+}
