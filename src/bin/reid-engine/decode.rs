@@ -58,7 +58,7 @@ fn decode_jpeg(mut file: impl Read) -> Result<(DynamicImage, Orientation)> {
     Ok((image.into(), orientation.unwrap_or(Orientation::NoTransforms)))
 }
 
-fn check_size(width: usize, height: usize) -> Result<()> {
+pub fn check_size(width: usize, height: usize) -> Result<()> {
     ensure!(
         width.max(height) <= MAX_IMAGE_SIDE && width * height <= MAX_PIXELS,
         "{width}x{height} is past the limit of {MAX_IMAGE_SIDE} pixels a side and {MAX_PIXELS} in all"
@@ -77,5 +77,9 @@ pub fn decode_for(input: &InputSpec, path: &Path) -> Result<RgbImage> {
 }
 
 pub fn as_crop(image: &RgbImage) -> reid_engine::Result<Crop<'_>> {
-    Image::new(image, image.width() as usize, image.height() as usize, PixelFormat::Rgb).map(Crop::whole)
+    as_image(image).map(Crop::whole)
+}
+
+pub fn as_image(image: &RgbImage) -> reid_engine::Result<Image<'_>> {
+    Image::new(image, image.width() as usize, image.height() as usize, PixelFormat::Rgb)
 }

@@ -2,17 +2,22 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
+use crate::boxes::Boxes;
+use crate::output::Origin;
 use crate::settings::{Forget, Settings};
 use crate::terminal::note;
 use crate::{Outcome, output, pipeline};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// JPEG, PNG, BMP or WebP files, and folders of them
+    /// JPEG, PNG, BMP or WebP files, and folders of them; with --boxes, one video or one folder of frames
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
+    /// Embed these boxes: a MOTChallenge file of frame, id, left, top, width and height, all counted from 1
+    #[arg(long, value_name = "FILE")]
+    boxes: Option<PathBuf>,
     /// Write .jsonl, .npy (with a .csv that names its rows) or .safetensors (a gallery), in place of stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -29,20 +34,28 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<Outcome> {
-    let model = arguments.settings.load_model()?;
+    let Arguments { inputs, output, json, settings, .. } = arguments;
+    ensure!(arguments.boxes.is_none() || inputs.len() == 1, "--boxes goes with one video or one folder of frames");
+    let boxes = arguments.boxes.as_deref().map(Boxes::read).transpose()?;
+    let model = settings.load_model()?;
     let policy = arguments.forget.load(&model)?;
-    let mut tally = pipeline::Tally::default();
-    output::write(arguments.output.as_deref(), arguments.json, &model, policy.as_ref(), |sink| {
-        let mut engine = arguments.settings.start(&model, policy.as_ref())?;
-        let domain = arguments.domain.as_deref();
-        tally =
-            pipeline::embed_all(&mut engine, &arguments.inputs, domain, |source, embedded| sink(source, &embedded))?;
+    let (mut tally, mut is_damaged) = (pipeline::Tally::default(), false);
+    output::write(output.as_deref(), *json, boxes.is_some(), &model, policy.as_ref(), |sink| {
+        let (mut engine, domain) = (settings.start(&model, policy.as_ref())?, arguments.domain.as_deref());
+        match &boxes {
+            Some(boxes) => (tally, is_damaged) = boxes.embed(&mut engine, &inputs[0], domain, sink)?,
+            None => {
+                let receive = |source: &str, embedded| sink(Origin::whole(source), &embedded);
+                tally = pipeline::embed_all(&mut engine, inputs, domain, receive)?;
+            }
+        }
         Ok(())
     })?;
 
-    if let Some(path) = &arguments.output {
+    if let Some(path) = output {
         let failures = if tally.failed > 0 { format!(", of which {} failed", tally.failed) } else { String::new() };
-        note(format!("wrote {} from {} images{failures}", path.display(), tally.inputs));
+        let kind = if boxes.is_some() { "boxes" } else { "images" };
+        note(format!("wrote {} from {} {kind}{failures}", path.display(), tally.inputs));
     }
-    Ok(Outcome::with_failures(tally.failed))
+    Ok(Outcome::with_failures(tally.failed + usize::from(is_damaged)))
 }

@@ -2,6 +2,7 @@
 
 mod adapt;
 mod bench;
+mod boxes;
 mod decode;
 mod doctor;
 mod embed;
@@ -14,6 +15,7 @@ mod pipeline;
 mod search;
 mod settings;
 mod terminal;
+mod thumbnail;
 
 use std::process::ExitCode;
 
@@ -26,7 +28,7 @@ use clap::Parser;
     after_help = "Exit status: 0 all done; 1 some inputs failed and the rest were used; 2 nothing done."
 )]
 enum Command {
-    /// Embed images, and folders of them
+    /// Embed images and folders of them, or a detector's boxes in a video
     Embed(embed::Arguments),
     /// Find each query's best matches in a gallery that `embed` wrote
     Search(search::Arguments),

@@ -9,18 +9,39 @@ use anyhow::{Context, Result, bail, ensure};
 use npyz::{NpyWriter, WriteOptions, WriterBuilder};
 use reid_engine::{AtomicFile, GalleryWriter, Model, Policy};
 
+use crate::boxes::Place;
 use crate::pipeline::Embedded;
 use crate::terminal::printable;
 
 const CSV_HEADER: [&str; 2] = ["row", "source"];
+const CSV_BOX_HEADER: [&str; 8] = ["row", "source", "frame", "id", "left", "top", "width", "height"];
+
+/// The file that a record came from, and the box in it if there was one.
+#[derive(Clone, Copy, serde::Serialize)]
+pub struct Origin<'a> {
+    pub source: &'a str,
+    #[serde(flatten)]
+    pub place: Option<Place>,
+}
+
+impl<'a> Origin<'a> {
+    pub fn whole(source: &'a str) -> Self {
+        Self { source, place: None }
+    }
+
+    fn label(self) -> String {
+        self.place.map_or_else(|| self.source.into(), |place| place.label(self.source))
+    }
+}
 
 /// Receives every input's record, in order.
-pub type Sink<'a> = dyn FnMut(&str, &Embedded) -> Result<()> + 'a;
+pub type Sink<'a> = dyn FnMut(Origin, &Embedded) -> Result<()> + 'a;
 
 /// Runs `fill` with a sink for `path`, or for stdout. Files appear only if `fill` succeeds.
 pub fn write(
     path: Option<&Path>,
     json: bool,
+    has_boxes: bool,
     model: &Model,
     policy: Option<&Policy>,
     fill: impl FnOnce(&mut Sink) -> Result<()>,
@@ -28,20 +49,20 @@ pub fn write(
     let Some(path) = path else {
         let as_table = !json && io::stdout().is_terminal();
         let print = if as_table { write_table_row } else { write_json_line };
-        return fill(&mut |source, embedded| Ok(print(&mut io::stdout().lock(), source, embedded)?));
+        return fill(&mut |origin, embedded| Ok(print(&mut io::stdout().lock(), origin, embedded)?));
     };
     match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
         Some("jsonl") => {
             let mut file = AtomicFile::create(path)?;
-            fill(&mut |source, embedded| write_json_line(&mut file, source, embedded).with_context(|| named(path)))?;
+            fill(&mut |origin, embedded| write_json_line(&mut file, origin, embedded).with_context(|| named(path)))?;
             Ok(file.commit()?)
         }
-        Some("npy") => write_npy(path, model.dimension(), fill),
+        Some("npy") => write_npy(path, model.dimension(), if has_boxes { &CSV_BOX_HEADER } else { &CSV_HEADER }, fill),
         Some("safetensors") => {
             let mut gallery = GalleryWriter::create(path, model)?;
             policy.inspect(|policy| gallery.record_policy(policy));
-            fill(&mut |source, embedded| {
-                Ok(embedded.row().into_iter().try_for_each(|row| gallery.push(source, row))?)
+            fill(&mut |origin, embedded| {
+                Ok(embedded.row().into_iter().try_for_each(|row| gallery.push(&origin.label(), row))?)
             })?;
             Ok(gallery.commit()?)
         }
@@ -53,10 +74,11 @@ fn named(path: &Path) -> String {
     path.display().to_string()
 }
 
-/// An input's line of JSON: its source, then `result` under its own key, or why there is none.
+/// An input's line of JSON: its origin, then `result` under its own key, or why there is none.
 #[derive(serde::Serialize)]
 pub struct Record<'a, T> {
-    source: &'a str,
+    #[serde(flatten)]
+    origin: Origin<'a>,
     #[serde(flatten)]
     result: Option<BTreeMap<&'a str, T>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -66,9 +88,9 @@ pub struct Record<'a, T> {
 }
 
 impl<'a, T: serde::Serialize> Record<'a, T> {
-    pub fn new(source: &'a str, embedded: &'a Embedded, key: &'a str, result: Option<T>) -> Self {
+    pub fn new(origin: Origin<'a>, embedded: &'a Embedded, key: &'a str, result: Option<T>) -> Self {
         let result = result.map(|result| BTreeMap::from([(key, result)]));
-        Self { source, result, error: embedded.error(), suppressed: embedded.is_suppressed() }
+        Self { origin, result, error: embedded.error(), suppressed: embedded.is_suppressed() }
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -76,21 +98,21 @@ impl<'a, T: serde::Serialize> Record<'a, T> {
     }
 }
 
-fn write_json_line(out: &mut dyn Write, source: &str, embedded: &Embedded) -> io::Result<()> {
-    Record::new(source, embedded, "embedding", embedded.row()).write(out)
+fn write_json_line(out: &mut dyn Write, origin: Origin, embedded: &Embedded) -> io::Result<()> {
+    Record::new(origin, embedded, "embedding", embedded.row()).write(out)
 }
 
 /// Failures are left out, since stderr has just shown them on the same terminal.
-fn write_table_row(out: &mut dyn Write, source: &str, embedded: &Embedded) -> io::Result<()> {
+fn write_table_row(out: &mut dyn Write, origin: Origin, embedded: &Embedded) -> io::Result<()> {
     if embedded.is_suppressed() {
-        return writeln!(out, "suppressed  {}", printable(source));
+        return writeln!(out, "suppressed  {}", printable(&origin.label()));
     }
     let Some(embedding) = embedded.row() else { return Ok(()) };
     let start: Vec<_> = embedding.iter().take(4).map(|value| format!("{value:7.4}")).collect();
-    writeln!(out, "[{} … {} values]  {}", start.join(" "), embedding.len(), printable(source))
+    writeln!(out, "[{} … {} values]  {}", start.join(" "), embedding.len(), printable(&origin.label()))
 }
 
-fn write_npy(path: &Path, dimension: usize, fill: impl FnOnce(&mut Sink) -> Result<()>) -> Result<()> {
+fn write_npy(path: &Path, dimension: usize, header: &[&str], fill: impl FnOnce(&mut Sink) -> Result<()>) -> Result<()> {
     let csv_path = path.with_extension("csv");
     check_replaceable(&csv_path)?;
     let (mut array_file, mut names_file) = (AtomicFile::create(path)?, AtomicFile::create(&csv_path)?);
@@ -98,12 +120,17 @@ fn write_npy(path: &Path, dimension: usize, fill: impl FnOnce(&mut Sink) -> Resu
         let options = WriteOptions::new().default_dtype().writer(&mut array_file);
         let mut array: NpyWriter<f32, _> = options.begin_2d(dimension as u64).with_context(|| named(path))?;
         let mut names = csv::Writer::from_writer(&mut names_file);
-        names.write_record(CSV_HEADER)?;
+        names.write_record(header)?;
         let mut rows = 0..;
-        fill(&mut |source, embedded| {
+        fill(&mut |Origin { source, place }, embedded| {
             let Some(embedding) = embedded.row() else { return Ok(()) };
             array.extend(embedding.iter().copied()).with_context(|| named(path))?;
-            names.serialize((rows.next(), inert_path(source))).with_context(|| named(&csv_path))
+            let name = (rows.next(), inert_path(source));
+            match place {
+                Some(Place { frame, id, area }) => names.serialize((name, frame, id, area)),
+                None => names.serialize(name),
+            }
+            .with_context(|| named(&csv_path))
         })?;
         array.finish().with_context(|| named(path))?;
         names.flush().with_context(|| named(&csv_path))?;
@@ -117,8 +144,9 @@ fn write_npy(path: &Path, dimension: usize, fill: impl FnOnce(&mut Sink) -> Resu
 /// The user named only the `.npy`, and may keep labels of their own under the same stem.
 fn check_replaceable(csv_path: &Path) -> Result<()> {
     let first_line = File::open(csv_path).ok().and_then(|file| BufReader::new(file).split(b'\n').next()?.ok());
+    let headers = [CSV_HEADER.join(","), CSV_BOX_HEADER.join(",")];
     ensure!(
-        first_line.is_none_or(|line| line.trim_ascii_end() == CSV_HEADER.join(",").as_bytes()),
+        first_line.is_none_or(|line| headers.iter().any(|header| line.trim_ascii_end() == header.as_bytes())),
         "{}: it is not a list of rows from `embed`, so it is not replaced; choose another output name",
         csv_path.display()
     );

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use image::RgbImage;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rayon::prelude::*;
-use reid_engine::{Crop, Device, Engine, InputSpec, Rejection};
+use reid_engine::{Crop, Device, Embeddings, Engine, InputSpec, Rejection};
 
 use crate::decode::{as_crop, decode_for};
 use crate::inputs::{Input, walk_all};
@@ -24,6 +24,14 @@ pub enum Embedded {
 }
 
 impl Embedded {
+    pub fn all(embeddings: &Embeddings) -> impl Iterator<Item = Self> {
+        embeddings.iter().enumerate().map(|(index, row)| match row {
+            Ok(row) => Self::Row { embedding: row.to_vec(), matched_policy: embeddings.matched_policy(index) },
+            Err(Rejection::Suppressed) => Self::Suppressed,
+            Err(rejection) => Self::Failed(rejection.to_string()),
+        })
+    }
+
     pub fn row(&self) -> Option<&[f32]> {
         if let Self::Row { embedding, .. } = self { Some(embedding) } else { None }
     }
@@ -42,6 +50,18 @@ impl Embedded {
 pub struct Tally {
     pub inputs: usize,
     pub failed: usize,
+}
+
+impl Tally {
+    pub fn count(&mut self, embedded: &Embedded) {
+        self.inputs += 1;
+        self.failed += usize::from(embedded.error().is_some());
+    }
+}
+
+/// How many crops to give the engine at once.
+pub fn call_len(engine: &Engine) -> usize {
+    engine.max_batch() * if engine.device() == Device::Cpu { 1 } else { BATCHES_PER_GPU_CALL }
 }
 
 /// A bar on stderr, if that is a terminal. Only then is `total` worked out.
@@ -76,8 +96,7 @@ pub fn embed_all(
     let (progress, mut tally) = (progress_bar(|| walk_all(roots).count())?, Tally::default());
     domain.into_iter().try_for_each(|name| engine.model().check_domain(name))?;
     embed_files(engine, walk_all(roots), domain, &progress, |path, embedded| {
-        tally.inputs += 1;
-        tally.failed += usize::from(embedded.error().is_some());
+        tally.count(&embedded);
         receive(&path.to_string_lossy(), embedded)
     })?;
     ensure!(tally.inputs > 0, "no images in {roots:?}");
@@ -93,8 +112,7 @@ pub fn embed_files(
     progress: &ProgressBar,
     mut receive: impl FnMut(&Path, Embedded) -> Result<()>,
 ) -> Result<()> {
-    let spec = engine.model().input().clone();
-    let call_len = engine.max_batch() * if engine.device() == Device::Cpu { 1 } else { BATCHES_PER_GPU_CALL };
+    let (spec, call_len) = (engine.model().input().clone(), call_len(engine));
     std::thread::scope(|scope| {
         let (sender, decoded) = sync_channel(0);
         scope.spawn(move || {
@@ -127,19 +145,6 @@ fn embed_decoded(
     let crops =
         images.iter().flatten().map(|image| as_crop(image).map(|crop| domain.into_iter().fold(crop, Crop::in_domain)));
     let embeddings = engine.embed(&crops.collect::<Result<Vec<_>, _>>()?)?;
-    let mut row = 0;
-    let next_row = |image: Result<RgbImage, String>| {
-        if let Err(cause) = image {
-            return Embedded::Failed(cause);
-        }
-        row += 1;
-        match embeddings.row(row - 1) {
-            Ok(embedding) => {
-                Embedded::Row { embedding: embedding.to_vec(), matched_policy: embeddings.matched_policy(row - 1) }
-            }
-            Err(Rejection::Suppressed) => Embedded::Suppressed,
-            Err(rejection) => Embedded::Failed(rejection.to_string()),
-        }
-    };
-    Ok(images.into_iter().map(next_row).collect())
+    let mut rows = Embedded::all(&embeddings);
+    Ok(images.into_iter().filter_map(|image| image.err().map(Embedded::Failed).or_else(|| rows.next())).collect())
 }

@@ -3,8 +3,6 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
-use image::codecs::jpeg::JpegEncoder;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use reid_engine::eval::{Ranking, Scores};
 use reid_engine::similarity;
@@ -14,6 +12,7 @@ use super::dataset::Trial;
 use super::evaluation::Evaluation;
 use super::summary::Summary;
 use crate::decode::decode;
+use crate::thumbnail::thumbnail;
 
 const WORST_QUERIES: usize = 12;
 const SHOWN_RESULTS: usize = 10;
@@ -91,12 +90,6 @@ fn query_row(evaluation: &Evaluation, trial: &Trial, query: usize, ranking: &Ran
 }
 
 fn figure(path: &Path, class: &str, caption: &str) -> Markup {
-    html! { figure.(class) { img src=[thumbnail(path)] alt=(path.display()) title=(path.display()); figcaption { (caption) } } }
-}
-
-fn thumbnail(path: &Path) -> Option<String> {
-    let small = image::imageops::resize(&decode(path).ok()?, 64, 128, image::imageops::FilterType::Triangle);
-    let mut jpeg = Vec::new();
-    JpegEncoder::new_with_quality(&mut jpeg, 85).encode_image(&small).ok()?;
-    Some(format!("data:image/jpeg;base64,{}", BASE64_STANDARD.encode(jpeg)))
+    let picture = decode(path).ok().as_ref().and_then(thumbnail);
+    html! { figure.(class) { img src=[picture] alt=(path.display()) title=(path.display()); figcaption { (caption) } } }
 }

@@ -1,0 +1,98 @@
+//! `reid-engine search`
+
+mod page;
+mod pictures;
+
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use reid_engine::{Gallery, Match};
+
+use self::page::Page;
+use crate::Outcome;
+use crate::output::{Origin, Record};
+use crate::pipeline::{self, Embedded};
+use crate::settings::{Forget, Settings};
+use crate::terminal::{note, printable};
+
+/// The gallery is read once for this many queries.
+const QUERIES_PER_SEARCH: usize = 96;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A .safetensors that `embed` wrote with the same model
+    gallery: PathBuf,
+    /// Images, and folders of them
+    #[arg(required = true, value_name = "QUERY")]
+    queries: Vec<PathBuf>,
+    /// How many matches to print for each query
+    #[arg(long, value_name = "K", default_value = "10")]
+    top: std::num::NonZeroUsize,
+    /// Use this domain's statistics for the queries
+    #[arg(long, value_name = "NAME")]
+    domain: Option<String>,
+    /// Also write one self-contained page that shows each query beside its matches
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Print JSON Lines
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    forget: Forget,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub fn run(arguments: &Arguments) -> Result<Outcome> {
+    let model = arguments.settings.load_model()?;
+    let policy = arguments.forget.load(&model)?;
+    let mut gallery = Gallery::load(&arguments.gallery, &model)?;
+    let mut page = arguments.html.as_deref().map(Page::create).transpose()?;
+    let mut engine = arguments.settings.start(&model, policy.as_ref())?;
+    policy.iter().try_for_each(|policy| gallery.hide(policy))?;
+    if let Err(cause) = gallery.set_device(engine.device()) {
+        note(format!("ranking on the CPU, because {cause}"));
+    }
+
+    let (gallery, mut waiting) = (&gallery, Vec::new());
+    let mut answer = |queries: &mut Vec<(String, Embedded)>| {
+        let rows: Vec<_> = queries.iter().filter_map(|(_, embedded)| embedded.row()).collect();
+        let mut found = gallery.search_many(&rows.concat(), arguments.top.get())?.into_iter();
+        for (source, embedded) in std::mem::take(queries) {
+            let matches = embedded.row().and_then(|_| found.next());
+            match print(&source, &embedded, matches.as_deref(), arguments.json) {
+                // The page is still wanted when `head` has had enough.
+                Err(cause) if cause.kind() == ErrorKind::BrokenPipe && page.is_some() => {}
+                printed => printed?,
+            }
+            if let Some(page) = &mut page {
+                page.add(&source, &embedded, matches);
+            }
+        }
+        anyhow::Ok(())
+    };
+    let tally =
+        pipeline::embed_all(&mut engine, &arguments.queries, arguments.domain.as_deref(), |source, embedded| {
+            waiting.push((source.into(), embedded));
+            if waiting.len() == QUERIES_PER_SEARCH { answer(&mut waiting) } else { Ok(()) }
+        });
+    answer(&mut waiting)?;
+    let failed = tally?.failed;
+    page.map(|page| page.write(&arguments.gallery)).transpose()?;
+    Ok(Outcome::with_failures(failed))
+}
+
+fn print(source: &str, embedded: &Embedded, matches: Option<&[Match]>, as_json: bool) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    if as_json {
+        return Record::new(Origin::whole(source), embedded, "matches", matches).write(&mut out);
+    }
+    if embedded.error().is_none() {
+        writeln!(out, "{}{}", printable(source), if embedded.is_suppressed() { ": suppressed" } else { "" })?;
+    }
+    for (found, rank) in matches.into_iter().flatten().zip(1..) {
+        writeln!(out, "{rank:4}  {:6.3}  {}", found.similarity, printable(found.source))?;
+    }
+    Ok(())
+}
