@@ -1,5 +1,5 @@
 //! Follows people through a video, and gives someone who comes back their earlier id:
-//! `follow_people VIDEO BOXES [MODEL] > tracks.txt`. It needs the `ffmpeg` program.
+//! `follow_people VIDEO BOXES [MODEL] > tracks.txt`. It needs the `ffmpeg` program, 5.1 or later.
 //!
 //! `BOXES` is a plain MOTChallenge file. Its ids are not used to track, only to score the result. Tracks go to stdout in
 //! the same format, and each return goes to stderr with its similarity.
@@ -180,7 +180,15 @@ fn main() -> Result<()> {
     let layout = Layout::I420(Colour { matrix: ColourMatrix::Bt601, range: ColourRange::Limited });
     let mut command = Command::new("ffmpeg");
     command.args(["-nostdin", "-loglevel", "error", "-r", "25", "-i", &format!("file:{video}"), "-pix_fmt", "yuv420p"]);
-    command.args(["-vf", "scale=out_color_matrix=bt601:out_range=limited", "-f", "yuv4mpegpipe", "pipe:1"]);
+    command.args([
+        "-vf",
+        "scale=out_color_matrix=bt601:out_range=limited",
+        "-fps_mode",
+        "passthrough",
+        "-f",
+        "yuv4mpegpipe",
+        "pipe:1",
+    ]);
     let mut ffmpeg = command.stdout(Stdio::piped()).spawn().map_err(|cause| format!("cannot run ffmpeg: {cause}"))?;
     let mut stream = BufReader::new(ffmpeg.stdout.take().ok_or("ffmpeg has no output")?);
     let header = stream.by_ref().lines().next().ok_or(format!("{video}: ffmpeg cannot read it"))??;

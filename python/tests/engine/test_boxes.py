@@ -63,6 +63,16 @@ def test_a_video_equals_its_frames(tool, model, video, expected):
     assert np.array_equal(tool.embed(model, "--boxes", "gt.txt", "--", VIDEO, cwd=video.parent), expected)
 
 
+@needs_ffmpeg
+@pytest.mark.parametrize("encoding", ["-c:v msmpeg4 a.avi", "-c:v mpeg4 -bf 2 a.mp4", "-output_ts_offset 3 a.ts"])
+def test_no_frame_of_a_lossy_video_is_repeated_or_dropped(tool, model, footage, tmp_path, encoding):
+    ffmpeg, name, boxes = ["ffmpeg", "-v", "error"], encoding.split()[-1], ["--boxes", footage / "gt.txt"]
+    subprocess.run([*ffmpeg, "-r", "10", "-i", footage / "img1/%06d.png", *encoding.split()], cwd=tmp_path, check=True)
+    subprocess.run([*ffmpeg, "-i", name, "-fps_mode", "passthrough", "%d.png"], cwd=tmp_path, check=True)
+    assert len(list(tmp_path.glob("*.png"))) == 4
+    assert np.array_equal(tool.embed(model, tmp_path / name, *boxes), tool.embed(model, tmp_path, *boxes))
+
+
 @pytest.mark.parametrize("names", [["0", "1", "3"], ["f1", "f02", "f4", "map"], ["a", "b", "c", "d"]])
 def test_frames_go_by_their_numbers_or_else_by_order(tool, model, footage, expected, tmp_path, names):
     for name, number in zip(names, [1, 2, 3, 4] if names[0] == "a" else [1, 2, 4, 3], strict=False):

@@ -23,13 +23,28 @@ impl Video {
     /// Fails unless there is a first frame. Frames after `last_frame` are not decoded.
     pub fn open(path: &Path, last_frame: usize) -> Result<Self> {
         path.metadata()?;
+        // Before 5.1, as on JetPack 6, ffmpeg knows the option only by its older name.
+        Self::start(path, last_frame, "-fps_mode").or_else(|cause| match cause.to_string().contains("'fps_mode'") {
+            true => Self::start(path, last_frame, "-vsync"),
+            false => Err(cause),
+        })
+    }
+
+    fn start(path: &Path, last_frame: usize, timing_option: &str) -> Result<Self> {
         // Without the prefix, a name with a colon would be taken for a protocol.
         let input = OsString::from_iter(["file:".as_ref(), path.as_os_str()]);
         let messages = tempfile::tempfile()?;
         let mut command = Command::new("ffmpeg");
-        // One fixed rate in and out, so that no frame is dropped or repeated whatever its timestamp.
+        // Timestamps are replaced and then ignored, so that no frame is dropped or repeated.
         command.args(["-nostdin", "-loglevel", "error", "-protocol_whitelist", "file", "-r", "25", "-i"]).arg(input);
-        command.args(["-map", "0:V:0", "-r", "25", "-frames:v", &last_frame.min(i32::MAX as usize).to_string()]);
+        command.args([
+            "-map",
+            "0:V:0",
+            timing_option,
+            "passthrough",
+            "-frames:v",
+            &last_frame.min(i32::MAX as usize).to_string(),
+        ]);
         command.args(["-f", "image2pipe", "-c:v", "ppm", "-pix_fmt", "rgb24", "pipe:1"]);
         let started = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(messages.try_clone()?).spawn();
         let mut ffmpeg = started.map_err(|cause| match cause.kind() {
