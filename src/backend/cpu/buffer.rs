@@ -1,6 +1,7 @@
 //! Memory for the operators: aligned floats, and an output that several tasks write at once.
 
 use std::alloc::{Layout, handle_alloc_error};
+use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
@@ -21,13 +22,19 @@ impl AlignedBuffer {
         let _ = pages.advise(memmap2::Advice::HugePage);
         Self(pages)
     }
+}
 
-    /// The contents are lost if it has to grow.
-    pub fn grow_to(&mut self, len: usize) {
-        if self.len() < len {
-            *self = Self::zeroed(len);
-        }
+/// Lends this thread's scratch, which holds whatever its last user left. `work` must not ask for it again.
+pub(super) fn with_scratch(len: usize, work: impl FnOnce(&mut [f32])) {
+    thread_local! {
+        static SCRATCH: RefCell<AlignedBuffer> = RefCell::new(AlignedBuffer::zeroed(0));
     }
+    SCRATCH.with_borrow_mut(|scratch| {
+        if scratch.len() < len {
+            *scratch = AlignedBuffer::zeroed(len);
+        }
+        work(&mut scratch[..len]);
+    });
 }
 
 impl Deref for AlignedBuffer {

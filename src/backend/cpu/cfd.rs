@@ -1,29 +1,25 @@
 //! The CFD module in its folded form: CSBN's moments, the splits on channel means, and one pass that writes.
 
-use rayon::prelude::*;
-
 use super::isa::{Isa, at_least, dot, sigmoid};
 use super::rewrite::for_each_pixel;
+use super::team;
 use crate::model::graph::{Affine, Excitation, NORM_EPSILON, Norm, Statistics};
 use crate::plan::table;
 
-/// Channels in one task of a reduction over pixels.
-const SLICE: usize = 128;
-
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Moments {
     mean: f32,
     variance: f32,
 }
 
-/// Some channels of a table's first four rows: (scale * x + shift) * sigmoid(gate_scale * x + gate_shift).
+/// A table's first four rows: (scale * x + shift) * sigmoid(gate_scale * x + gate_shift).
 struct GatedAffine<'a>([&'a [f32]; 4]);
 
 impl<'a> GatedAffine<'a> {
     /// Slicing every row to `len` lets the compiler drop bounds checks and vectorise.
     #[inline(always)]
-    fn new(table: &'a [f32], pitch: usize, len: usize) -> Self {
-        let row = |row: usize| &table[row * pitch..][..len];
+    fn new(table: &'a [f32], len: usize) -> Self {
+        let row = |row: usize| &table[row * len..][..len];
         Self([row(table::SCALE), row(table::SHIFT), row(table::GATE_SCALE), row(table::GATE_SHIFT)])
     }
 
@@ -53,101 +49,101 @@ fn set_column(table: &mut [f32], pitch: usize, first_row: usize, c: usize, colum
     column.iter().enumerate().for_each(|(row, &value)| table[(first_row + row) * pitch + c] = value);
 }
 
-/// The moments of transform(channel, x) over the pixels. Sums are taken about a pivot near the data, because raw
-/// squares cancel when the mean is large.
-#[inline(always)]
-fn measure(slice: &[f32], pitch: usize, pivots: &[f32], transform: impl Fn(usize, f32) -> f32) -> Vec<Moments> {
-    // Summing in stretches keeps fp32's rounding from growing with the number of pixels.
-    const STRETCH: usize = 64;
-    let (len, pixels) = (pivots.len().min(SLICE), slice.len().div_ceil(pitch) as f64);
-    let mut totals = [(0.0f64, 0.0f64); SLICE];
-    for stretch in slice.chunks(STRETCH * pitch) {
-        let (mut sums, mut squares) = ([0.0; SLICE], [0.0; SLICE]);
-        for pixel in stretch.chunks(pitch) {
-            let pixel = &pixel[..len];
-            for c in 0..len {
-                let deviation = transform(c, pixel[c]) - pivots[c];
-                sums[c] += deviation;
-                squares[c] += deviation * deviation;
-            }
-        }
-        for (total, (sum, square)) in totals.iter_mut().zip(sums.into_iter().zip(squares)) {
-            *total = (total.0 + f64::from(sum), total.1 + f64::from(square));
-        }
-    }
-    let moments = |(&pivot, (sum, squares)): (&f32, (f64, f64))| {
-        let offset = sum / pixels;
-        Moments { mean: pivot + offset as f32, variance: at_least((squares / pixels - offset * offset) as f32, 0.0) }
-    };
-    pivots.iter().zip(totals).map(moments).collect()
-}
-
-pub(super) fn csbn(isa: Isa, norm: &Norm, domain_row: usize, input: &[f32], moments: &mut [f32]) {
-    let channels = norm.centre.len();
-    let measure_slice = |first: usize| {
+/// Each channel's moments over the pixels, after `norm` if there is one. Sums are taken about a pivot near the data,
+/// because raw squares cancel when the mean is large.
+fn measure(isa: Isa, input: &[f32], pivots: &[f32], norm: Option<&[f32]>) -> Vec<Moments> {
+    /// Pixels in one task. Summing in stretches also keeps fp32's rounding from growing with the number of pixels.
+    const STRETCH: usize = 48;
+    let (channels, pixels) = (pivots.len(), input.len() / pivots.len());
+    let mut partials = vec![0.0; pixels.div_ceil(STRETCH) * 2 * channels];
+    team::for_each(input.chunks(STRETCH * channels).zip(partials.chunks_mut(2 * channels)), |(stretch, partial)| {
         isa.vectorise(
             #[inline(always)]
-            || slice_moments(norm, domain_row, input, first),
-        )
+            || match norm.map(|table| GatedAffine::new(table, channels)) {
+                None => add_deviations(stretch, pivots, partial, |_, x| x),
+                Some(norm) => add_deviations(
+                    stretch,
+                    pivots,
+                    partial,
+                    #[inline(always)]
+                    |c, x| norm.apply(c, x),
+                ),
+            },
+        );
+    });
+    let mut totals = vec![0.0; 2 * channels];
+    for partial in partials.chunks(2 * channels) {
+        totals.iter_mut().zip(partial).for_each(|(total, &part)| *total += f64::from(part));
+    }
+    let moments = |c: usize| {
+        let (offset, spread) = (totals[c] / pixels as f64, totals[channels + c] / pixels as f64);
+        Moments { mean: pivots[c] + offset as f32, variance: at_least((spread - offset * offset) as f32, 0.0) }
     };
-    let slices: Vec<_> = (0..channels).into_par_iter().step_by(SLICE).map(measure_slice).collect();
-    for (row, values) in moments.chunks_mut(channels).enumerate() {
-        for (values, slice) in values.chunks_mut(SLICE).zip(&slices) {
-            values.copy_from_slice(&slice[row * SLICE..][..values.len()]);
+    (0..channels).map(moments).collect()
+}
+
+/// `partial` is each channel's sum, then each channel's sum of squares.
+#[inline(always)]
+fn add_deviations(pixels: &[f32], pivots: &[f32], partial: &mut [f32], transform: impl Fn(usize, f32) -> f32) {
+    let channels = pivots.len();
+    let (sums, squares) = partial[..2 * channels].split_at_mut(channels);
+    for pixel in pixels.chunks_exact(channels) {
+        for c in 0..channels {
+            let deviation = transform(c, pixel[c]) - pivots[c];
+            sums[c] += deviation;
+            squares[c] += deviation * deviation;
         }
     }
 }
 
-/// The moment table's columns from channel `first` on, with rows `SLICE` long.
-#[inline(always)]
-fn slice_moments(norm: &Norm, domain_row: usize, input: &[f32], first: usize) -> Vec<f32> {
+pub(super) fn csbn(isa: Isa, norm: &Norm, domain_row: usize, input: &[f32], output: &mut [f32]) {
     let channels = norm.centre.len();
-    let (slice, len) = (&input[first..], SLICE.min(channels - first));
-    let mut columns = vec![0.0; table::MOMENT_ROWS * SLICE];
-
-    let middle_pixel = &slice[input.len() / channels / 2 * channels..][..len];
-    let before = measure(slice, channels, middle_pixel, |_, x| x);
+    let middle_pixel = &input[input.len() / channels / 2 * channels..][..channels];
+    let before = measure(isa, input, middle_pixel, None);
     for (c, &moments) in before.iter().enumerate() {
-        set_column(&mut columns, SLICE, table::SCALE, c, &fold_norm(norm, domain_row, first + c, moments, 1.0));
-        set_column(&mut columns, SLICE, table::INPUT_MEAN, c, &[moments.mean, moments.variance]);
+        set_column(output, channels, table::SCALE, c, &fold_norm(norm, domain_row, c, moments, 1.0));
+        set_column(output, channels, table::INPUT_MEAN, c, &[moments.mean, moments.variance]);
     }
 
-    let folded = GatedAffine::new(&columns, SLICE, len);
+    let folded = GatedAffine::new(output, channels);
     let pivots: Vec<_> = before.iter().enumerate().map(|(c, moments)| folded.apply(c, moments.mean)).collect();
-    let after = measure(
-        slice,
-        channels,
-        &pivots[..len],
-        #[inline(always)]
-        |c, x| folded.apply(c, x),
-    );
-    for (c, moments) in after.iter().enumerate() {
-        set_column(&mut columns, SLICE, table::OUTPUT_MEAN, c, &[moments.mean, moments.variance]);
+    for (c, moments) in measure(isa, input, &pivots, Some(output)).iter().enumerate() {
+        set_column(output, channels, table::OUTPUT_MEAN, c, &[moments.mean, moments.variance]);
     }
-    columns
 }
 
-#[inline(always)]
-fn excite(excitation: &Excitation, means: &[f32]) -> Vec<f32> {
-    let Excitation { squeeze, expand } = excitation;
+fn excite(isa: Isa, excitation: &Excitation, means: &[f32]) -> Vec<f32> {
+    /// Hidden units in one task, which gives their share of every logit.
+    const UNITS: usize = 16;
+    let (Excitation { squeeze, expand }, channels) = (excitation, means.len());
+    let mut shares = vec![0.0; squeeze.bias.len().div_ceil(UNITS) * channels];
+    team::for_each(shares.chunks_mut(channels).zip((0..).step_by(UNITS)), |(share, first)| {
+        isa.vectorise(
+            #[inline(always)]
+            || {
+                for unit in first..squeeze.bias.len().min(first + UNITS) {
+                    let row = unit * channels..(unit + 1) * channels;
+                    let hidden = at_least(dot(&squeeze.weight[row.clone()], means) + squeeze.bias[unit], 0.0);
+                    share.iter_mut().zip(&expand.weight[row]).for_each(|(logit, weight)| *logit += weight * hidden);
+                }
+            },
+        );
+    });
     let mut logits = expand.bias.clone();
-    let weights = squeeze.weight.chunks(means.len()).zip(expand.weight.chunks(means.len()));
-    for ((squeeze_row, expand_row), bias) in weights.zip(&squeeze.bias) {
-        let hidden = at_least(dot(squeeze_row, means) + bias, 0.0);
-        logits.iter_mut().zip(expand_row).for_each(|(logit, weight)| *logit += weight * hidden);
+    for share in shares.chunks(channels) {
+        logits.iter_mut().zip(share).for_each(|(logit, part)| *logit += part);
     }
     logits.into_iter().map(sigmoid).collect()
 }
 
 /// With a = SE1(m(T)) and b = SE2(a * m(T)), CIN's input is a(1 - b) * T, and a * b * T goes round it.
-#[inline(always)]
-pub(super) fn split(excitations: &[Excitation], cin: &Norm, moments: &[f32], output: &mut [f32]) {
+pub(super) fn split(isa: Isa, excitations: &[Excitation], cin: &Norm, moments: &[f32], output: &mut [f32]) {
     let channels = cin.centre.len();
     let [mean, variance] =
         [table::OUTPUT_MEAN, table::OUTPUT_VARIANCE].map(|row| &moments[row * channels..][..channels]);
-    let a = excite(&excitations[0], mean);
+    let a = excite(isa, &excitations[0], mean);
     let b = match excitations.get(1) {
-        Some(second) => excite(second, &a.iter().zip(mean).map(|(a, mean)| a * mean).collect::<Vec<_>>()),
+        Some(second) => excite(isa, second, &a.iter().zip(mean).map(|(a, mean)| a * mean).collect::<Vec<_>>()),
         None => vec![0.0; channels],
     };
     for c in 0..channels {
@@ -165,7 +161,7 @@ pub(super) fn cin(isa: Isa, input: &[f32], moments: &[f32], split: &[f32], outpu
         #[inline(always)]
         |offset, pixel| {
             let len = pixel.len();
-            let (first_norm, second_norm) = (GatedAffine::new(moments, len, len), GatedAffine::new(split, len, len));
+            let (first_norm, second_norm) = (GatedAffine::new(moments, len), GatedAffine::new(split, len));
             let (input, bypass) = (&input[offset..][..len], &split[table::BYPASS * len..][..len]);
             // Two short loops overlap better than one long chain through both sigmoids.
             for c in 0..len {
@@ -186,7 +182,7 @@ pub(super) fn normalise(isa: Isa, input: &[f32], moments: &[f32], residual: Opti
         #[inline(always)]
         |offset, pixel| {
             let len = pixel.len();
-            let (norm, input) = (GatedAffine::new(moments, len, len), &input[offset..][..len]);
+            let (norm, input) = (GatedAffine::new(moments, len), &input[offset..][..len]);
             for c in 0..len {
                 pixel[c] = norm.apply(c, input[c]);
             }

@@ -1,25 +1,20 @@
 //! Convolution as a blocked matrix product, with bias, residual and activation applied while the sums are at hand.
 //!
-//! A task takes a block of output pixels and channels. For each stretch of K it copies the pixels' windows into a
-//! scratch that stays in L2, then sweeps the weights, which were packed in the order that they are read.
+//! For each stretch of K, a thread copies the windows of a block of output pixels into a scratch that stays in L2. It
+//! then draws panels of weights, which were packed in the order that they are read.
 
-use std::cell::RefCell;
 use std::ops::Range;
 
-use rayon::prelude::*;
-
-use super::buffer::{AlignedBuffer, SharedOutput};
-use super::gemm::{self, PANEL, ROW_PITCH, TILE_ROWS, Tile};
+use super::buffer::{AlignedBuffer, SharedOutput, with_scratch};
+use super::gemm::{self, PANEL, ROW_PITCH, Strip, TILE_ROWS};
 use super::isa::{Isa, gelu};
+use super::team;
+use super::vector::LANES;
 use crate::model::graph::{Activation, Filter, Shape, Window};
 
-const BLOCK_ROWS: usize = 16 * TILE_ROWS;
-/// Enough tasks for a late thread to catch up, and few enough that windows are seldom copied twice.
-const TASKS_PER_THREAD: usize = 2;
-
-thread_local! {
-    static WINDOWS: RefCell<AlignedBuffer> = RefCell::new(AlignedBuffer::zeroed(BLOCK_ROWS * ROW_PITCH));
-}
+const MOST_BLOCK_ROWS: usize = 16 * TILE_ROWS;
+/// With fewer, the weights are read too often.
+const LEAST_BLOCK_ROWS: usize = 8 * TILE_ROWS;
 
 pub(super) struct PackedConv {
     passes: Vec<Pass>,
@@ -68,93 +63,91 @@ impl PackedConv {
 
     pub fn run(&self, isa: Isa, inputs: &[&[f32]], residual: Option<&[f32]>, output: &mut [f32]) {
         assert!(output.len() == self.output.len() && residual.is_none_or(|residual| residual.len() == output.len()));
-        let (pixels, panels) = (self.output.pixels(), self.bias.len());
-        let row_blocks = pixels.div_ceil(BLOCK_ROWS);
-        let block_rows = pixels.div_ceil(row_blocks).next_multiple_of(TILE_ROWS);
-        let threads = rayon::current_num_threads();
-        let wanted_tasks = if threads == 1 { 1 } else { TASKS_PER_THREAD * threads };
-        let block_panels = panels.div_ceil(wanted_tasks.div_ceil(row_blocks));
-        let panel_blocks = panels.div_ceil(block_panels);
-
+        let pixels = self.output.pixels();
+        let blocks = pixels.div_ceil(MOST_BLOCK_ROWS).max(rayon::current_num_threads().min(pixels / LEAST_BLOCK_ROWS));
+        let block_rows = pixels.div_ceil(blocks).next_multiple_of(TILE_ROWS);
         let output = SharedOutput::new(output);
-        (0..row_blocks * panel_blocks).into_par_iter().with_max_len(1).for_each(|task| {
-            let (first_row, first_panel) = (task % row_blocks * block_rows, task / row_blocks * block_panels);
-            let rows = first_row..pixels.min(first_row + block_rows);
-            let panels = first_panel..panels.min(first_panel + block_panels);
-            WINDOWS.with_borrow_mut(|windows| {
-                for (index, pass) in self.passes.iter().enumerate() {
+        for (index, pass) in self.passes.iter().enumerate() {
+            team::for_each_block(pixels.div_ceil(block_rows), self.bias.len(), |block, panels| {
+                let rows = block * block_rows..pixels.min((block + 1) * block_rows);
+                with_scratch(block_rows * ROW_PITCH, |windows| {
                     isa.vectorise(
                         #[inline(always)]
                         || pass.gather(inputs[pass.input], self.output.width, rows.clone(), windows),
                     );
-                    // SAFETY: the lengths were asserted above, and no other task has these rows and panels.
-                    unsafe { self.sweep(isa, index, windows, rows.clone(), panels.clone(), residual, &output) };
-                }
+                    let mut panels = panels.peekable();
+                    while let Some(panel) = panels.next() {
+                        let after_last = self.passes.get(index + 1).unwrap_or(pass).panel(0);
+                        let upcoming = panels.peek().map_or(after_last, |&next| pass.panel(next));
+                        let strip = self.strip(index, windows, rows.clone(), panel, residual, &output);
+                        // SAFETY: the lengths were asserted above, and no other thread has this panel of these rows.
+                        unsafe {
+                            self.finish(isa, index, &Strip { upcoming: self.weights[upcoming].as_ptr(), ..strip })
+                        };
+                    }
+                });
             });
-        });
+        }
     }
 
-    /// Adds one pass's products to a block of the output.
-    ///
-    /// # Safety
-    /// `output` and `residual` must be whole maps, and no other thread may use this block of `output`.
-    #[expect(clippy::too_many_arguments, reason = "they are one task's loop state")]
-    unsafe fn sweep(
-        &self,
-        isa: Isa,
-        index: usize,
-        windows: &[f32],
+    /// One pass's products for some rows of one panel.
+    fn strip<'a>(
+        &'a self,
+        pass: usize,
+        windows: &'a [f32],
         rows: Range<usize>,
-        panels: Range<usize>,
+        panel: usize,
         residual: Option<&[f32]>,
         output: &SharedOutput,
-    ) {
-        let (pass, pitch) = (&self.passes[index], self.output.channels);
-        let (is_first, is_last) = (index == 0, index + 1 == self.passes.len());
-        for panel in panels.clone() {
-            let upcoming = match self.passes.get(index + 1) {
-                Some(next) if panel + 1 == panels.end => next.panel(panels.start),
-                _ => pass.panel(panel + 1),
-            };
-            for (tile, row) in rows.clone().step_by(TILE_ROWS).enumerate() {
-                let offset = row * pitch + panel * PANEL;
-                let output = output.at(offset);
-                let tile = Tile {
-                    a: &windows[tile * TILE_ROWS * ROW_PITCH..],
-                    panel: &self.weights[pass.panel(panel)],
-                    bias: if is_first { &self.bias[panel] } else { &[0.0; PANEL] },
-                    addend: if is_first {
-                        residual.map_or(std::ptr::null(), |map| map[offset..].as_ptr())
-                    } else {
-                        output
-                    },
-                    output,
-                    pitch,
-                    rows: TILE_ROWS.min(rows.end - row),
-                    columns: PANEL.min(pitch - panel * PANEL),
-                    floor: if is_last && self.activation == Some(Activation::Relu) { 0.0 } else { f32::NEG_INFINITY },
-                    // A tile fetches half of the next panel.
-                    upcoming: self.weights.as_ptr().wrapping_add(upcoming.start + tile % 2 * upcoming.len() / 2),
-                };
-                // SAFETY: the tile lies inside the caller's block, since channels are a multiple of 8.
-                unsafe { tile.run(isa) };
-            }
+    ) -> Strip<'a> {
+        let pitch = self.output.channels;
+        let (offset, weights) = (rows.start * pitch + panel * PANEL, &self.weights[self.passes[pass].panel(panel)]);
+        let mut strip = Strip::plain(windows, weights, output.at(offset), pitch, rows.len());
+        strip.columns = PANEL.min(pitch - panel * PANEL);
+        if pass == 0 {
+            (strip.bias, strip.addend) =
+                (&self.bias[panel], residual.map_or(std::ptr::null(), |map| map[offset..].as_ptr()));
+        } else {
+            strip.addend = strip.output;
         }
-        if is_last && self.activation == Some(Activation::Gelu) {
-            let columns = panels.start * PANEL..pitch.min(panels.end * PANEL);
-            for row in rows {
-                // SAFETY: this stretch of the row is in the caller's block.
-                let values =
-                    unsafe { std::slice::from_raw_parts_mut(output.at(row * pitch + columns.start), columns.len()) };
-                isa.vectorise(
-                    #[inline(always)]
-                    || {
-                        for value in values {
-                            *value = gelu(*value);
-                        }
-                    },
-                );
-            }
+        if self.activation_after(pass) == Some(Activation::Relu) {
+            strip.floor = 0.0;
+        }
+        strip
+    }
+
+    fn activation_after(&self, pass: usize) -> Option<Activation> {
+        self.activation.filter(|_| pass + 1 == self.passes.len())
+    }
+
+    /// # Safety
+    /// As [`Strip::run`].
+    unsafe fn finish(&self, isa: Isa, pass: usize, strip: &Strip) {
+        // SAFETY: the caller's promise.
+        unsafe { strip.run(isa) };
+        if self.activation_after(pass) == Some(Activation::Gelu) {
+            isa.vectorise(
+                #[inline(always)]
+                || {
+                    // Side by side, the values make one long loop.
+                    let mut values = [[0.0; LANES]; MOST_BLOCK_ROWS * PANEL / LANES];
+                    let values = &mut values[..strip.rows * strip.columns / LANES];
+                    let halves = usize::from(strip.columns == PANEL);
+                    let place = |i: usize| {
+                        strip
+                            .output
+                            .wrapping_add((i >> halves) * strip.pitch + (i & halves) * LANES)
+                            .cast::<[f32; LANES]>()
+                    };
+                    // SAFETY: these are the strip's outputs.
+                    values.iter_mut().enumerate().for_each(|(i, lanes)| *lanes = unsafe { place(i).read() });
+                    for value in values.as_flattened_mut() {
+                        *value = gelu(*value);
+                    }
+                    // SAFETY: as above.
+                    values.iter().enumerate().for_each(|(i, &lanes)| unsafe { place(i).write(lanes) });
+                },
+            );
         }
     }
 }
@@ -183,12 +176,14 @@ impl Pass {
         let (run, line) = (width * self.shape.channels, self.shape.width * self.shape.channels);
         for ky in self.k.start / run..self.k.end.div_ceil(run) {
             let k = self.k.start.max(ky * run)..self.k.end.min((ky + 1) * run);
-            for (pixel, window) in pixels.clone().zip(windows.chunks_exact_mut(ROW_PITCH)) {
+            let (mut x, mut y) = (pixels.start % output_width, pixels.start / output_width);
+            for window in windows.chunks_exact_mut(ROW_PITCH).take(pixels.len()) {
                 let target = &mut window[k.start - self.k.start..][..k.len()];
-                let y = (pixel / output_width * stride + ky).wrapping_sub(padding);
-                let source = if y < self.shape.height { &input[y * line..][..line] } else { &[] };
-                let left = (pixel % output_width * stride) as isize - padding as isize;
+                let row = (y * stride + ky).wrapping_sub(padding);
+                let source = if row < self.shape.height { &input[row * line..][..line] } else { &[] };
+                let left = (x * stride) as isize - padding as isize;
                 copy_padded(source, left * self.shape.channels as isize + (k.start - ky * run) as isize, target);
+                (x, y) = if x + 1 == output_width { (0, y + 1) } else { (x + 1, y) };
             }
         }
     }

@@ -1,17 +1,19 @@
-//! The register tile of the matrix product: up to 6 rows of A against a packed panel of 16 output channels.
+//! The heart of the matrix product: packed rows of A, six at a time, against a packed panel of 16 output channels.
 
 use std::ops::Range;
 
 use super::buffer::LINE;
-use super::isa::{Isa, Kind, at_least};
+use super::isa::{Isa, Kind};
+use super::vector::{LANES, Vector};
 
 pub(super) const TILE_ROWS: usize = 6;
 pub(super) const PANEL: usize = 16;
-/// The most K in one pass: a panel of it stays in L1.
-pub(super) const MAX_DEPTH: usize = 288;
+/// The most K in one pass: a block of A that deep stays in L2.
+pub(super) const MAX_DEPTH: usize = 512;
 /// Floats between packed rows of A. An odd number of lines keeps the rows in different cache sets.
 pub(super) const ROW_PITCH: usize = MAX_DEPTH + LINE;
-const LANES: usize = 8;
+/// Steps of K in one turn of the inner loop.
+const UNROLLED: usize = 8;
 
 /// Cuts K into nearly equal stretches of at most `MAX_DEPTH`.
 pub(super) fn passes(depth: usize) -> Vec<Range<usize>> {
@@ -20,7 +22,7 @@ pub(super) fn passes(depth: usize) -> Vec<Range<usize>> {
 }
 
 /// output = max(a * panel + bias + addend, floor), for `rows` rows of `columns` (8 or 16) channels.
-pub(super) struct Tile<'a> {
+pub(super) struct Strip<'a> {
     /// Rows are `ROW_PITCH` apart.
     pub a: &'a [f32],
     /// `[depth][PANEL]`
@@ -34,11 +36,11 @@ pub(super) struct Tile<'a> {
     pub rows: usize,
     pub columns: usize,
     pub floor: f32,
-    /// Weights to fetch for a later tile, one line for every two steps of K. Any address will do.
+    /// The next panel, which is fetched meanwhile. Any address will do.
     pub upcoming: *const f32,
 }
 
-impl<'a> Tile<'a> {
+impl<'a> Strip<'a> {
     /// The bare product with a whole panel.
     pub fn plain(a: &'a [f32], panel: &'a [f32], output: *mut f32, pitch: usize, rows: usize) -> Self {
         let (bias, addend, floor) = (&[0.0; PANEL], std::ptr::null(), f32::NEG_INFINITY);
@@ -46,191 +48,126 @@ impl<'a> Tile<'a> {
     }
 
     /// # Safety
-    /// `output`, and `addend` unless null, must be valid for the tile's rows and columns, and no other thread may use
+    /// `output`, and `addend` unless null, must be valid for the strip's rows and columns, and no other thread may use
     /// those parts of `output`.
     pub unsafe fn run(&self, isa: Isa) {
         assert!(self.panel.len() <= MAX_DEPTH * PANEL && self.a.len() >= self.rows * ROW_PITCH);
         // SAFETY: the caller vouches for the pointers, the assertion for `a`, and `Isa` for the instruction set.
         unsafe {
             match isa.kind() {
-                Kind::Portable => self.by_shape::<[f32; LANES]>(),
+                Kind::Portable => self.by_width::<[f32; LANES]>(),
                 #[cfg(target_arch = "x86_64")]
-                Kind::Avx2 => avx2::run(self),
+                Kind::Avx2 => self.with_avx2(),
+                #[cfg(target_arch = "aarch64")]
+                Kind::Neon => self.by_width::<std::arch::aarch64::float32x4x2_t>(),
             }
         }
     }
 
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2,fma")]
+    unsafe fn with_avx2(&self) {
+        // SAFETY: as `run`.
+        unsafe { self.by_width::<std::arch::x86_64::__m256>() }
+    }
+
     #[inline(always)]
-    unsafe fn by_shape<V: Vector>(&self) {
+    unsafe fn by_width<V: Vector>(&self) {
         // SAFETY: as `run`.
         unsafe {
-            match self.rows {
-                1 => self.by_width::<V, 1>(),
-                2 => self.by_width::<V, 2>(),
-                3 => self.by_width::<V, 3>(),
-                4 => self.by_width::<V, 4>(),
-                5 => self.by_width::<V, 5>(),
-                _ => self.by_width::<V, TILE_ROWS>(),
+            match (self.columns == PANEL, self.rows >= UNROLLED * TILE_ROWS) {
+                (true, true) => self.by_tile::<V, 2, 1>(),
+                (true, false) => self.by_tile::<V, 2, 4>(),
+                (false, _) => self.by_tile::<V, 1, 1>(),
+            }
+        }
+    }
+
+    /// Each turn of the inner loop fetches `FETCHES` lines of the next panel, so a short strip takes more.
+    #[inline(always)]
+    unsafe fn by_tile<V: Vector, const VECTORS: usize, const FETCHES: usize>(&self) {
+        let (whole, share) = (self.rows / TILE_ROWS, self.panel.len() * FETCHES / UNROLLED);
+        let upcoming = |tile: usize| self.upcoming.wrapping_add(tile % (UNROLLED / FETCHES) * share);
+        // SAFETY: as `run`.
+        unsafe {
+            for tile in 0..whole {
+                self.multiply::<V, TILE_ROWS, VECTORS, FETCHES>(tile * TILE_ROWS, upcoming(tile));
+            }
+            match self.rows % TILE_ROWS {
+                1 => self.multiply::<V, 1, VECTORS, FETCHES>(whole * TILE_ROWS, upcoming(whole)),
+                2 => self.multiply::<V, 2, VECTORS, FETCHES>(whole * TILE_ROWS, upcoming(whole)),
+                3 => self.multiply::<V, 3, VECTORS, FETCHES>(whole * TILE_ROWS, upcoming(whole)),
+                4 => self.multiply::<V, 4, VECTORS, FETCHES>(whole * TILE_ROWS, upcoming(whole)),
+                5 => self.multiply::<V, 5, VECTORS, FETCHES>(whole * TILE_ROWS, upcoming(whole)),
+                _ => {}
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn by_width<V: Vector, const ROWS: usize>(&self) {
-        // SAFETY: as `run`.
-        unsafe { if self.columns == PANEL { self.multiply::<V, ROWS, 2>() } else { self.multiply::<V, ROWS, 1>() } }
-    }
-
-    #[inline(always)]
-    unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(&self) {
+    unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize, const FETCHES: usize>(
+        &self,
+        first_row: usize,
+        mut upcoming: *const f32,
+    ) {
         // SAFETY: as `run`. Reads of `a` stay within ROWS rows of MAX_DEPTH, and reads of `panel` within its length.
         unsafe {
+            let Self { pitch, floor, .. } = *self;
+            let (output, addend) = (self.output.add(first_row * pitch), self.addend.wrapping_add(first_row * pitch));
+            let has_addend = !self.addend.is_null();
             let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
             for (row, sums) in sums.iter_mut().enumerate() {
-                V::prefetch(self.output.add(row * self.pitch));
-                V::prefetch(self.addend.wrapping_add(row * self.pitch));
+                V::prefetch(output.add(row * pitch));
+                if has_addend {
+                    V::prefetch(addend.add(row * pitch));
+                }
                 for (v, sum) in sums.iter_mut().enumerate() {
                     *sum = V::load(self.bias.as_ptr().add(v * LANES));
                 }
             }
-            let depth = self.panel.len() / PANEL;
-            for quad in 0..depth / 4 {
-                V::prefetch(self.upcoming.wrapping_add(2 * quad * LINE));
-                V::prefetch(self.upcoming.wrapping_add((2 * quad + 1) * LINE));
-                for k in 0..4 {
-                    self.accumulate(&mut sums, 4 * quad + k);
+            let (mut a, mut weights, depth) =
+                (self.a.as_ptr().add(first_row * ROW_PITCH), self.panel.as_ptr(), self.panel.len() / PANEL);
+            for _ in 0..depth / UNROLLED {
+                for line in 0..FETCHES {
+                    V::prefetch(upcoming.wrapping_add(line * LINE));
                 }
+                for k in 0..UNROLLED {
+                    accumulate(&mut sums, a.add(k), weights.add(k * PANEL));
+                }
+                (a, weights, upcoming) =
+                    (a.add(UNROLLED), weights.add(UNROLLED * PANEL), upcoming.wrapping_add(FETCHES * LINE));
             }
-            for k in depth / 4 * 4..depth {
-                self.accumulate(&mut sums, k);
+            for k in 0..depth % UNROLLED {
+                accumulate(&mut sums, a.add(k), weights.add(k * PANEL));
             }
             for (row, sums) in sums.iter().enumerate() {
                 for (v, &sum) in sums.iter().enumerate() {
-                    let offset = row * self.pitch + v * LANES;
-                    let sum = if self.addend.is_null() { sum } else { sum.add(V::load(self.addend.add(offset))) };
-                    sum.at_least(self.floor).store(self.output.add(offset));
-                }
-            }
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
-        &self,
-        sums: &mut [[V; VECTORS]; ROWS],
-        k: usize,
-    ) {
-        // SAFETY: as `multiply`, whose `k` is less than the panel's depth.
-        unsafe {
-            for (row, sums) in sums.iter_mut().enumerate() {
-                let a = V::splat(*self.a.as_ptr().add(row * ROW_PITCH + k));
-                for (v, sum) in sums.iter_mut().enumerate() {
-                    *sum = a.mul_add(V::load(self.panel.as_ptr().add(k * PANEL + v * LANES)), *sum);
+                    let offset = row * pitch + v * LANES;
+                    let sum = if has_addend { sum.add(V::load(addend.add(offset))) } else { sum };
+                    sum.at_least(floor).store(output.add(offset));
                 }
             }
         }
     }
 }
 
-/// Eight floats. Every method needs its implementation's instruction set, and loads and stores need eight valid floats.
-trait Vector: Copy {
-    unsafe fn splat(value: f32) -> Self;
-    unsafe fn load(source: *const f32) -> Self;
-    unsafe fn store(self, target: *mut f32);
-    unsafe fn add(self, other: Self) -> Self;
-    unsafe fn mul_add(self, factor: Self, addend: Self) -> Self;
-    unsafe fn at_least(self, floor: f32) -> Self;
-    unsafe fn prefetch(_address: *const f32) {}
-}
-
-impl Vector for [f32; LANES] {
-    #[inline(always)]
-    unsafe fn splat(value: f32) -> Self {
-        [value; LANES]
-    }
-
-    #[inline(always)]
-    unsafe fn load(source: *const f32) -> Self {
-        // SAFETY: the trait's contract.
-        unsafe { source.cast::<Self>().read() }
-    }
-
-    #[inline(always)]
-    unsafe fn store(self, target: *mut f32) {
-        // SAFETY: the trait's contract.
-        unsafe { target.cast::<Self>().write(self) }
-    }
-
-    #[inline(always)]
-    unsafe fn add(self, other: Self) -> Self {
-        std::array::from_fn(|i| self[i] + other[i])
-    }
-
-    #[inline(always)]
-    unsafe fn mul_add(self, factor: Self, addend: Self) -> Self {
-        // `f32::mul_add` is a slow library call where there is no such instruction.
-        std::array::from_fn(|i| self[i] * factor[i] + addend[i])
-    }
-
-    #[inline(always)]
-    unsafe fn at_least(self, floor: f32) -> Self {
-        self.map(|x| at_least(x, floor))
-    }
-}
-
-#[cfg(target_arch = "x86_64")]
-mod avx2 {
-    use std::arch::x86_64::*;
-
-    use super::{Tile, Vector};
-
-    #[target_feature(enable = "avx2,fma")]
-    pub unsafe fn run(tile: &Tile) {
-        // SAFETY: as `Tile::run`.
-        unsafe { tile.by_shape::<__m256>() }
-    }
-
-    impl Vector for __m256 {
-        #[inline(always)]
-        unsafe fn splat(value: f32) -> Self {
-            // SAFETY: the trait's contract.
-            unsafe { _mm256_set1_ps(value) }
-        }
-
-        #[inline(always)]
-        unsafe fn load(source: *const f32) -> Self {
-            // SAFETY: the trait's contract.
-            unsafe { _mm256_loadu_ps(source) }
-        }
-
-        #[inline(always)]
-        unsafe fn store(self, target: *mut f32) {
-            // SAFETY: the trait's contract.
-            unsafe { _mm256_storeu_ps(target, self) }
-        }
-
-        #[inline(always)]
-        unsafe fn add(self, other: Self) -> Self {
-            // SAFETY: the trait's contract.
-            unsafe { _mm256_add_ps(self, other) }
-        }
-
-        #[inline(always)]
-        unsafe fn mul_add(self, factor: Self, addend: Self) -> Self {
-            // SAFETY: the trait's contract.
-            unsafe { _mm256_fmadd_ps(self, factor, addend) }
-        }
-
-        #[inline(always)]
-        unsafe fn at_least(self, floor: f32) -> Self {
-            // SAFETY: the trait's contract. The instruction returns its second operand when that is NaN.
-            unsafe { _mm256_max_ps(_mm256_set1_ps(floor), self) }
-        }
-
-        #[inline(always)]
-        unsafe fn prefetch(address: *const f32) {
-            // SAFETY: a prefetch never faults.
-            unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+/// One step of K.
+///
+/// # Safety
+/// `a` must start a column of `ROWS` packed rows, and `weights` a row of a panel.
+#[inline(always)]
+unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    sums: &mut [[V; VECTORS]; ROWS],
+    a: *const f32,
+    weights: *const f32,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        for (row, sums) in sums.iter_mut().enumerate() {
+            let a = V::splat(*a.add(row * ROW_PITCH));
+            for (v, sum) in sums.iter_mut().enumerate() {
+                *sum = a.mul_add(V::load(weights.add(v * LANES)), *sum);
+            }
         }
     }
 }

@@ -1,8 +1,7 @@
 //! GeM pooling, the neck and L2 normalisation.
 
-use rayon::prelude::*;
-
 use super::isa::{Isa, at_least, power};
+use super::team;
 use crate::model::graph::{Affine, GEM_FLOOR};
 
 const TASK_CHANNELS: usize = 256;
@@ -10,7 +9,7 @@ const TASK_CHANNELS: usize = 256;
 pub(super) fn gem(isa: Isa, exponent: f32, input: &[f32], output: &mut [f32]) {
     let channels = output.len();
     let pixels = (input.len() / channels) as f32;
-    output.par_chunks_mut(TASK_CHANNELS).enumerate().for_each(|(task, sums)| {
+    team::for_each(output.chunks_mut(TASK_CHANNELS).enumerate(), |(task, sums)| {
         sums.fill(0.0);
         isa.vectorise(
             #[inline(always)]

@@ -9,6 +9,8 @@ pub(super) enum Kind {
     Portable,
     #[cfg(target_arch = "x86_64")]
     Avx2,
+    #[cfg(target_arch = "aarch64")]
+    Neon,
 }
 
 impl Isa {
@@ -19,6 +21,10 @@ impl Isa {
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
             return Self(Kind::Avx2);
         }
+        #[cfg(target_arch = "aarch64")]
+        if std::arch::is_aarch64_feature_detected!("neon") {
+            return Self(Kind::Neon);
+        }
         Self::PORTABLE
     }
 
@@ -27,6 +33,8 @@ impl Isa {
             Kind::Portable => "portable",
             #[cfg(target_arch = "x86_64")]
             Kind::Avx2 => "AVX2",
+            #[cfg(target_arch = "aarch64")]
+            Kind::Neon => "NEON",
         }
     }
 
@@ -39,6 +47,9 @@ impl Isa {
     pub(super) fn vectorise<T>(self, work: impl FnOnce() -> T) -> T {
         match self.0 {
             Kind::Portable => work(),
+            // The compiler uses it anyway.
+            #[cfg(target_arch = "aarch64")]
+            Kind::Neon => work(),
             #[cfg(target_arch = "x86_64")]
             Kind::Avx2 => {
                 #[target_feature(enable = "avx2,fma")]

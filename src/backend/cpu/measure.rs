@@ -9,6 +9,8 @@ use crate::error::Result;
 
 impl CpuBackend {
     fn time_steps(&self, steps: Range<usize>, batch: usize) -> Duration {
+        // Wakes the threads, as the step before would have.
+        self.for_each_image(0..1, |_, _| ());
         let start = Instant::now();
         self.for_each_image(0..batch, |_, memory| {
             steps.clone().for_each(|step| self.network.run_step(step, memory, 0))

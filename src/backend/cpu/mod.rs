@@ -17,7 +17,9 @@ mod measure;
 mod operator;
 mod rewrite;
 mod spatial_mask;
+mod team;
 mod tokens;
+mod vector;
 mod winograd;
 mod winograd_transform;
 
@@ -68,15 +70,14 @@ impl CpuBackend {
         let queue = Mutex::new(images);
         let next = || queue.lock().ok()?.next();
         let idle = || self.idle_memory.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        let run_lane = |_| {
+        team::run_lanes(&self.pool, lanes, || {
             let reused = idle().pop();
             let mut memory = reused.unwrap_or_else(|| AlignedBuffer::zeroed(self.network.arena.size()));
             while let Some(image) = next() {
                 work(image, &mut memory);
             }
             idle().push(memory);
-        };
-        self.pool.install(|| (0..lanes).into_par_iter().for_each(run_lane));
+        });
     }
 }
 

@@ -46,12 +46,9 @@ impl CpuOperator {
                 Box::new(move |inputs, output, _| max_pool::run(isa, window, from, to, inputs[0], output))
             }
             Operator::Csbn(norm) => Box::new(move |inputs, output, row| cfd::csbn(isa, &norm, row, inputs[0], output)),
-            Operator::Split { excitations, cin } => Box::new(move |inputs, output, _| {
-                isa.vectorise(
-                    #[inline(always)]
-                    || cfd::split(&excitations, &cin, inputs[0], output),
-                );
-            }),
+            Operator::Split { excitations, cin } => {
+                Box::new(move |inputs, output, _| cfd::split(isa, &excitations, &cin, inputs[0], output))
+            }
             Operator::Cin => Box::new(move |inputs, output, _| cfd::cin(isa, inputs[0], inputs[1], inputs[2], output)),
             Operator::Normalise => Box::new(move |inputs, output, _| {
                 cfd::normalise(isa, inputs[0], inputs[1], inputs.get(2).copied(), output)

@@ -1,8 +1,7 @@
 //! The parallel loop of operators that write a map one pixel at a time.
 
-use rayon::prelude::*;
-
 use super::isa::Isa;
+use super::team;
 
 /// Values in one task of a pass that rewrites a map.
 const TASK_VALUES: usize = 16_384;
@@ -11,7 +10,7 @@ const TASK_VALUES: usize = 16_384;
 #[inline(always)]
 pub(super) fn for_each_pixel(isa: Isa, output: &mut [f32], channels: usize, write: impl Fn(usize, &mut [f32]) + Sync) {
     let task_len = TASK_VALUES.next_multiple_of(channels);
-    output.par_chunks_mut(task_len).enumerate().for_each(|(task, pixels)| {
+    team::for_each(output.chunks_mut(task_len).enumerate(), |(task, pixels)| {
         isa.vectorise(
             #[inline(always)]
             || {

@@ -1,16 +1,16 @@
 //! 3×3 convolution by Winograd's F(4×4, 3×3): 36 products for each 4×4 patch of output, in place of 144.
 //!
-//! A task transforms a few patches of the input. For each group of output channels it then runs one small matrix
-//! product at each of the 36 points, and transforms those sums back with bias, residual and ReLU.
+//! A thread transforms a few patches of the input. For each group of output channels that it draws, it runs one small
+//! matrix product at each of the 36 points, and transforms those sums back with bias, residual and ReLU.
 
-use std::cell::RefCell;
 use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::buffer::{AlignedBuffer, LINE, SharedOutput};
-use super::gemm::{self, PANEL, ROW_PITCH, TILE_ROWS, Tile};
+use super::buffer::{AlignedBuffer, LINE, SharedOutput, with_scratch};
+use super::gemm::{self, PANEL, ROW_PITCH, Strip, TILE_ROWS};
 use super::isa::{Isa, at_least};
+use super::team;
 use super::winograd_transform::{self as transform, LANES, Lanes, PATCH, SPAN};
 use crate::model::graph::{Activation, Shape, Window};
 use crate::plan::Conv;
@@ -23,10 +23,6 @@ const GROUP: usize = 4 * PANEL;
 const SUMS_PITCH: usize = GROUP + LINE;
 const SUMS_LEN: usize = POINTS * BLOCK * SUMS_PITCH;
 const POINT_LEN: usize = BLOCK * ROW_PITCH;
-
-thread_local! {
-    static SCRATCH: RefCell<AlignedBuffer> = RefCell::new(AlignedBuffer::zeroed(0));
-}
 
 pub(super) struct WinogradConv {
     /// `[group][point][pass][panel][k][PANEL]`, which is the order that they are read in.
@@ -73,20 +69,16 @@ impl WinogradConv {
     pub fn run(&self, isa: Isa, inputs: &[&[f32]], output: &mut [f32]) {
         let (patches, groups) = (patches_of(self.from), self.bias.len().div_ceil(GROUP));
         assert_eq!(output.len(), self.from.pixels() * self.bias.len());
-        let blocks = patches.div_ceil(BLOCK);
-        let task_groups = groups.div_ceil(rayon::current_num_threads().div_ceil(blocks));
         let output = SharedOutput::new(output);
-        (0..blocks * groups.div_ceil(task_groups)).into_par_iter().with_max_len(1).for_each(|task| {
-            let (first_patch, first_group) = (task % blocks * BLOCK, task / blocks * task_groups);
-            let patches = first_patch..patches.min(first_patch + BLOCK);
-            SCRATCH.with_borrow_mut(|scratch| {
-                scratch.grow_to(SUMS_LEN + self.passes.len() * POINTS * POINT_LEN);
+        team::for_each_block(patches.div_ceil(BLOCK), groups, |block, groups| {
+            let patches = block * BLOCK..patches.min((block + 1) * BLOCK);
+            with_scratch(SUMS_LEN + self.passes.len() * POINTS * POINT_LEN, |scratch| {
                 let (sums, points) = scratch.split_at_mut(SUMS_LEN);
                 isa.vectorise(
                     #[inline(always)]
                     || {
                         self.transform_input(inputs[0], patches.clone(), points);
-                        for group in first_group..groups.min(first_group + task_groups) {
+                        for group in groups {
                             self.multiply(isa, group, patches.len(), points, sums);
                             // SAFETY: the length was asserted above, and no other task has these patches and group.
                             unsafe { self.finish(group, patches.clone(), sums, inputs.get(1).copied(), &output) };
@@ -141,17 +133,14 @@ impl WinogradConv {
                 for column in (0..self.channels_of(group).len()).step_by(PANEL) {
                     let panel;
                     (panel, weights) = weights.split_at(pass.len() * PANEL);
-                    for row in (0..patches).step_by(TILE_ROWS) {
-                        let output = sums[row * SUMS_PITCH + column..].as_mut_ptr();
-                        let a = &points[(index * POINTS + point) * POINT_LEN + row * ROW_PITCH..];
-                        let tile = Tile {
-                            addend: if index == 0 { std::ptr::null() } else { output },
-                            upcoming: weights.as_ptr().wrapping_add(row / TILE_ROWS * panel.len() / 2),
-                            ..Tile::plain(a, panel, output, SUMS_PITCH, TILE_ROWS.min(patches - row))
-                        };
-                        // SAFETY: `sums` is this thread's, and has BLOCK rows of at least GROUP columns.
-                        unsafe { tile.run(isa) };
-                    }
+                    let (a, output) = (&points[(index * POINTS + point) * POINT_LEN..], sums[column..].as_mut_ptr());
+                    let strip = Strip {
+                        addend: if index == 0 { std::ptr::null() } else { output },
+                        upcoming: weights.as_ptr(),
+                        ..Strip::plain(a, panel, output, SUMS_PITCH, patches)
+                    };
+                    // SAFETY: `sums` is this thread's, and has BLOCK rows of at least GROUP columns.
+                    unsafe { strip.run(isa) };
                 }
             }
         }
