@@ -43,14 +43,20 @@ def fit(
     steps: int,
     warm_up: int = 0,
     weight_decay: float = 0.0,
+    rate_factor: Callable[[str, Tensor], float] = lambda name, parameter: 1.0,
 ) -> None:
     """Minimises the sum of `losses_of(step, generator)` under cosine decay, with its files in `--output`."""
-    trained = [parameter for parameter in objective.parameters() if parameter.requires_grad]
+    trained = [(name, parameter) for name, parameter in objective.named_parameters() if parameter.requires_grad]
+    # Checkpoints number the matrices first.
     groups: list[dict[str, Any]] = [
-        {"params": [parameter for parameter in trained if parameter.ndim > 1], "weight_decay": weight_decay},
-        {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
+        {
+            "params": [parameter],
+            "weight_decay": weight_decay * (parameter.ndim > 1),
+            "factor": rate_factor(name, parameter),
+        }
+        for name, parameter in sorted(trained, key=lambda named: named[1].ndim <= 1)
     ]
-    optimiser, on_gpu = torch.optim.AdamW(groups, fused=True), trained[0].is_cuda
+    optimiser, on_gpu = torch.optim.AdamW(groups, fused=True), trained[0][1].is_cuda
     scaler = torch.amp.GradScaler(enabled=on_gpu)
     parts: dict[str, Any] = {"objective": objective, "optimiser": optimiser, "scaler": scaler}
     settings = {name: str(value) for name, value in vars(arguments).items() if name not in INCIDENTAL}
@@ -71,7 +77,11 @@ def fit(
             raise InputError(f"the loss is not finite at step {step + 1}; start again with a lower --rate")
         scaler.scale(total).backward()
         for group in optimiser.param_groups:
-            group["lr"] = arguments.rate * min((step + 1) / (warm_up + 1), (1 + math.cos(math.pi * step / steps)) / 2)
+            group["lr"] = (
+                group["factor"]
+                * arguments.rate
+                * min((step + 1) / (warm_up + 1), (1 + math.cos(math.pi * step / steps)) / 2)
+            )
         scaler.step(optimiser)
         scaler.update()
         optimiser.zero_grad()
@@ -86,6 +96,8 @@ def _resume(checkpoint: Path, settings: dict[str, str], parts: dict[str, Any]) -
     earlier = state.get("settings", {}) if isinstance(state, dict) else {}
     if changed := [name for name, value in settings.items() if earlier.get(name) != value]:
         raise InputError(f"{checkpoint} is of a run with another {changed[0]}; choose another --output")
+    # Only the moments are state. How parameters are grouped follows from the settings.
+    state["optimiser"]["param_groups"] = parts["optimiser"].state_dict()["param_groups"]
     for name, part in parts.items():
         part.load_state_dict(state[name])
     return state["history"]
