@@ -8,7 +8,11 @@ NVCC_WHEELS := nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88 nvidia-cuda-crt==1
 # The places that build.rs looks.
 NVCC_FOUND := $(NVCC)$(shell command -v nvcc)$(wildcard $(addsuffix /bin/nvcc,$(CUDA_HOME) $(CUDA_PATH) /usr/local/cuda))
 
-.PHONY: setup build test test-cuda lint bench-onnx
+ARM := aarch64-unknown-linux-gnu
+# One process and one thread for each core, since most tests are too small to use more.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses logical --maxprocesses 4 --dist loadfile
+
+.PHONY: setup build test test-cuda test-arm lint bench gpu-check
 
 setup: .venv/installed $(if $(NVCC_FOUND),,.venv/cuda/installed)
 
@@ -33,20 +37,29 @@ test: build
 	cargo test --release --locked
 	if [ -n "$$REID_REQUIRE_CUDA" ] || $(REID_ENGINE) doctor --device cpu --json | grep -q '"ordinal"'; then \
 		cargo test --release --locked --tests -- --ignored; else echo "no GPU: CUDA tests were not run"; fi
-	$(BIN)/pytest -q python/tests
+	$(PYTEST) python/tests
 
 test-cuda: build
 	cargo test --release --locked --tests -- --ignored
-	REID_REQUIRE_CUDA=1 $(BIN)/pytest -q python/tests/engine -m cuda
+	REID_REQUIRE_CUDA=1 $(PYTEST) python/tests/engine -m cuda
+
+# Needs Rust's standard library for that target, aarch64-linux-gnu-gcc and qemu-user.
+test-arm:
+	NVCC=none CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+		CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='qemu-aarch64 -L /usr/aarch64-linux-gnu' \
+		cargo test --locked --no-default-features --target $(ARM) --lib --test api
 
 lint: setup
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --no-default-features -- -D warnings
-	cd python && ../$(BIN)/ruff check --config pyproject.toml . ../.ci
-	cd python && ../$(BIN)/ruff format --check --config pyproject.toml . ../.ci
-	$(BIN)/mypy --config-file python/pyproject.toml python/reid_train
+	cd python && ../$(BIN)/ruff check --config pyproject.toml . ../.ci ../tools
+	cd python && ../$(BIN)/ruff format --check --config pyproject.toml . ../.ci ../tools
+	$(BIN)/mypy --config-file python/pyproject.toml python/reid_train tools
 
-bench-onnx: setup
-	cargo build --release --locked --example time_batches
-	$(BIN)/python python/benchmarks/against_onnxruntime.py target/release/examples/time_batches
+bench: build
+	$(BIN)/reid-train bench --arch cfd-r50 --chart target/cfd-r50.png
+	$(BIN)/reid-train bench --arch vit-b --chart target/vit-b.png
+
+gpu-check: setup
+	$(BIN)/python tools/gpu_check/pack.py

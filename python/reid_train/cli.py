@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from . import cfd_command, export_command, saner_command, vit_command
+from .bench import command as bench_command
 from .errors import InputError
 
 COMMANDS = {
@@ -12,6 +13,7 @@ COMMANDS = {
     "vit": (vit_command, "fine-tune a ReID vision transformer, and export it"),
     "saner": (saner_command, "train a ViT's forget and retain adapters, and write the model and its policy"),
     "export": (export_command, "write the engine's model file from a checkpoint, or from untrained weights"),
+    "bench": (bench_command, "time the engine and PyTorch, ONNX Runtime, OpenVINO and TensorRT by turns"),
 }
 
 

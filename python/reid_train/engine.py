@@ -17,6 +17,7 @@ from .reference import embed_files
 from .variant import InputFormat
 
 CPU_PARITY_BOUND = 2e-4
+CUDA_PARITY_BOUND = 1e-2
 PARITY_IMAGES = 8
 
 
@@ -33,7 +34,7 @@ def run_engine(engine: str, *arguments: object) -> str:
     """The command's output. If it fails, its message becomes ours."""
     result = subprocess.run([engine, *map(str, arguments)], capture_output=True, text=True, check=False)
     if result.returncode != 0:
-        raise InputError(f"the model is written, but {engine} failed on it: {' '.join(result.stderr.split())}")
+        raise InputError(f"{engine} failed on the model: {' '.join(result.stderr.split())}")
     return result.stdout
 
 

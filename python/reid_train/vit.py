@@ -1,6 +1,7 @@
 """A ReID vision transformer, with SANER's two LoRA adapters on its linear layers."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,8 @@ HEAD_SIZE = 64
 MAX_TOKENS = 512
 MAX_PATCH = 16
 ADAPTERS = ("retain", "forget")
+# No adapter, one by name, or for each image whether it takes the forget adapter, as [N, 1, 1].
+Route = str | Tensor | None
 VIT_INPUT = InputFormat(height=256, width=128, mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
 
 
@@ -61,9 +64,23 @@ class AdaptedLinear(nn.Module):
         self.adapters[name] = lora = Lora(inputs, outputs, rank, scale)
         return lora
 
-    def forward(self, x: Tensor, adapter: str | None) -> Tensor:
+    def forward(self, x: Tensor, adapter: Route) -> Tensor:
         y = functional.linear(x, self.weight, self.bias)
-        return y + self.adapters[adapter](x) if adapter is not None and adapter in self.adapters else y
+        if adapter is None or not self.adapters:
+            return y
+        if isinstance(adapter, str):
+            return y + self.adapters[adapter](x)
+        # Both adapters as one pair of products, masked between them.
+        retain, forget = (cast(Lora, self.adapters[name]) for name in ADAPTERS)
+        mask = torch.cat(
+            [
+                (retain.scale * ~adapter).expand(-1, -1, len(retain.down)),
+                (forget.scale * adapter).expand(-1, -1, len(forget.down)),
+            ],
+            dim=2,
+        )
+        narrow = functional.linear(x, torch.cat([retain.down, forget.down])) * mask.to(x.dtype)
+        return y + functional.linear(narrow, torch.cat([retain.up, forget.up], dim=1))
 
 
 class Block(nn.Module):
@@ -73,7 +90,7 @@ class Block(nn.Module):
         self.qkv, self.proj = AdaptedLinear(shape.width, 3 * shape.width), AdaptedLinear(shape.width, shape.width)
         self.fc1, self.fc2 = AdaptedLinear(shape.width, shape.hidden), AdaptedLinear(shape.hidden, shape.width)
 
-    def forward(self, x: Tensor, adapter: str | None) -> Tensor:
+    def forward(self, x: Tensor, adapter: Route) -> Tensor:
         queries, keys, values = self.qkv(self.norm1(x), adapter).unflatten(2, (3, -1, HEAD_SIZE)).permute(2, 0, 3, 1, 4)
         attended = functional.scaled_dot_product_attention(queries, keys, values)
         x = x + self.proj(attended.transpose(1, 2).flatten(2), adapter)
@@ -117,12 +134,12 @@ class Vit(nn.Module):
             x = block(x, None)
         return x
 
-    def feature(self, x: Tensor, adapter: str | None) -> Tensor:
+    def feature(self, x: Tensor, adapter: Route) -> Tensor:
         """The class token after the last layer norm, from the trunk's tokens."""
         for block in list(self.blocks)[self.trunk_depth() :]:
             x = block(x, adapter)
         return self.norm(x[:, 0])
 
-    def forward(self, images: Tensor, adapter: str | None = None) -> Tensor:
+    def forward(self, images: Tensor, adapter: Route = None) -> Tensor:
         """Unit embeddings of normalised NCHW images."""
         return functional.normalize(self.feature(self.trunk(images), adapter).float())

@@ -16,10 +16,6 @@ ENGINE = Path(os.environ.get("REID_ENGINE", Path(__file__).parents[3] / "target/
 NARROW = ("--arch", "cfd-r18", "--width", "8", "--size", "64x32")
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "cuda: needs a CUDA driver")
-
-
 class Tool:
     path = ENGINE
 

@@ -49,6 +49,7 @@ fn assert_none(failures: &[String]) {
 
 #[test]
 fn cpu_operators_match_the_reference() {
+    assert_eq!(Isa::detect().name() == "NEON", cfg!(target_arch = "aarch64"));
     assert_none(&cpu_failures(&cases::all(), Isa::detect()));
 }
 

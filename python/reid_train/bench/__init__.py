@@ -1,0 +1,1 @@
+"""`reid-train bench`: the engine and its peers, by turns."""
