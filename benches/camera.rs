@@ -62,7 +62,8 @@ fn one_frame(engine: &mut Engine, [bgr, nv12]: [Image; 2], boxes: &[BoundingBox]
     table(
         "A 1080p frame with 30 boxes",
         &mut [
-            ("the network alone, on crops of its own size", &mut || engine.borrow_mut().embed(&ready).map(drop)),
+            ("the network alone", &mut || engine.borrow_mut().time_network(BOXES).map(drop)),
+            ("crops of the network's own size", &mut || engine.borrow_mut().embed(&ready).map(drop)),
             ("BGR frame", &mut || embed_frame(bgr)),
             ("NV12 frame", &mut || embed_frame(nv12)),
             ("BGR crop and resize, on one host thread", &mut || resize_all(bgr).map(black_box).map(drop)),

@@ -20,7 +20,7 @@ const PATIENCE: usize = 5;
 /// A new track is named after this many frames, when the whole person has come into view.
 const SETTLING_FRAMES: usize = 20;
 /// It suits the starter model. `reid-engine eval` finds one for another model and other cameras.
-const SAME_PERSON: f32 = 0.7;
+const SAME_PERSON: f32 = 0.5;
 
 struct Detection {
     label: i64,
@@ -30,11 +30,21 @@ struct Detection {
 struct Track {
     person: Option<usize>,
     last_frame: usize,
-    area: BoundingBox,
+    /// Its last two boxes.
+    areas: [BoundingBox; 2],
     /// The sum of its embeddings.
     appearance: Vec<f32>,
     /// Its frames and boxes, until it has a person to write them under.
     unwritten: Vec<(usize, Detection)>,
+}
+
+impl Track {
+    /// Where it will be next, if it keeps its pace.
+    fn expected(&self) -> BoundingBox {
+        let ([old, new], next) = (self.areas, |old: f32, new: f32| 2.0 * new - old);
+        let (left, right) = (next(old.left, new.left), next(old.right, new.right));
+        BoundingBox::from_corners(left, next(old.top, new.top), right, next(old.bottom, new.bottom))
+    }
 }
 
 struct Tracker {
@@ -65,7 +75,7 @@ impl Tracker {
         for (index, track) in self.tracks.iter().enumerate() {
             let appearance = unit(&track.appearance);
             for (which, (detection, embedding)) in seen.iter().enumerate() {
-                let overlap = overlap(track.area, detection.area);
+                let overlap = overlap(track.expected(), detection.area);
                 pairs.extend(
                     (overlap > 0.2).then(|| (overlap + 0.5 * similarity(&appearance, embedding), index, which)),
                 );
@@ -84,14 +94,14 @@ impl Tracker {
                 self.tracks.push(Track {
                     person: None,
                     last_frame: frame,
-                    area: detection.area,
+                    areas: [detection.area; 2],
                     appearance,
                     unwritten: Vec::new(),
                 });
                 self.tracks.len() - 1
             });
             let track = &mut self.tracks[index];
-            (track.last_frame, track.area) = (frame, detection.area);
+            (track.last_frame, track.areas) = (frame, [track.areas[1], detection.area]);
             track.appearance.iter_mut().zip(embedding).for_each(|(sum, value)| *sum += value);
             track.unwritten.push((frame, detection));
         }

@@ -22,7 +22,8 @@ class Service:
 
 @final
 class Ticket:
-    def take(self, timeout: float) -> tuple[bytearray, list[str]] | None: ...
+    def wait(self, timeout: float) -> bool: ...
+    def rows(self) -> tuple[bytearray, list[str]]: ...
 
 @final
 class Gallery:

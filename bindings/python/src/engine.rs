@@ -1,13 +1,14 @@
 //! The service, and its tickets.
 
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use reid_engine::{EngineOptions, Error, Model, Policy, Result, ServiceOptions};
+use reid_engine::{Embeddings, EngineOptions, Error, Model, Policy, Result, ServiceOptions};
 
-use crate::errors::detached;
+use crate::errors::{detached, exception};
 use crate::frame::{Described, Rows, rows, views};
 use crate::gallery::Gallery;
 
@@ -47,13 +48,22 @@ fn seconds(value: f64) -> Result<Duration> {
 }
 
 #[pyclass(frozen)]
-pub struct Service(reid_engine::Service);
+pub struct Service(ManuallyDrop<reid_engine::Service>);
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        // SAFETY: nothing uses it after this.
+        let service = unsafe { ManuallyDrop::take(&mut self.0) };
+        // Dropping it waits for the queued calls.
+        Python::try_attach(|python| python.detach(|| drop(service)));
+    }
+}
 
 #[pymethods]
 impl Service {
     #[new]
     fn new(python: Python, settings: Settings) -> PyResult<Self> {
-        detached(python, || settings.start()).map(Self)
+        detached(python, || settings.start()).map(ManuallyDrop::new).map(Self)
     }
 
     fn dimension(&self) -> usize {
@@ -71,7 +81,7 @@ impl Service {
     fn submit(&self, python: Python, frames: Vec<Described>, block: bool, owners: Py<PyAny>) -> PyResult<Ticket> {
         let submit = if block { reid_engine::Service::submit } else { reid_engine::Service::try_submit };
         let ticket = detached(python, || submit(&self.0, &views(&frames)?))?;
-        Ok(Ticket { ticket: Mutex::new(Some(ticket)), _owners: owners })
+        Ok(Ticket { ticket: Mutex::new(Some(ticket)), result: OnceLock::new(), _owners: owners })
     }
 
     fn set_policy(&self, python: Python, path: PathBuf) -> PyResult<()> {
@@ -87,17 +97,25 @@ impl Service {
 pub struct Ticket {
     /// Dropped first, which waits until frames on the GPU have been read.
     ticket: Mutex<Option<reid_engine::Ticket>>,
+    result: OnceLock<Result<Embeddings>>,
     _owners: Py<PyAny>,
 }
 
 #[pymethods]
 impl Ticket {
-    /// The result, once, if it comes within `timeout` seconds.
-    fn take<'py>(&self, python: Python<'py>, timeout: f64) -> PyResult<Option<Rows<'py>>> {
-        let embeddings = detached(python, || {
+    /// Waits up to `timeout` seconds, and says whether the call has ended.
+    fn wait(&self, python: Python, timeout: f64) -> PyResult<bool> {
+        detached(python, || {
             let (timeout, mut ticket) = (seconds(timeout)?, self.ticket.lock().unwrap_or_else(PoisonError::into_inner));
-            ticket.take_if(|ticket| ticket.is_ready_within(timeout)).map(reid_engine::Ticket::wait).transpose()
-        })?;
-        Ok(embeddings.map(|embeddings| rows(python, &embeddings)))
+            if let Some(ready) = ticket.take_if(|ticket| ticket.is_ready_within(timeout)) {
+                self.result.get_or_init(|| ready.wait());
+            }
+            Ok(ticket.is_none())
+        })
+    }
+
+    /// Only after `wait` has returned true.
+    fn rows<'py>(&self, python: Python<'py>) -> PyResult<Rows<'py>> {
+        Ok(rows(python, self.result.wait().as_ref().map_err(exception)?))
     }
 }

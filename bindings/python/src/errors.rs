@@ -16,17 +16,19 @@ pub fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("DeviceError", module.py().get_type::<DeviceError>())
 }
 
+pub fn exception(error: &Error) -> PyErr {
+    let message = error.to_string();
+    match error {
+        Error::Io { cause, .. } => std::io::Error::new(cause.kind(), message).into(),
+        Error::Format { .. } => FormatError::new_err(message),
+        Error::Policy(_) => PolicyError::new_err(message),
+        Error::InvalidInput(_) | Error::UnknownDomain { .. } => PyValueError::new_err(message),
+        Error::QueueFull => Full::new_err(message),
+        _ => DeviceError::new_err(message),
+    }
+}
+
 /// Runs `work` without the GIL.
 pub fn detached<T: Send>(python: Python, work: impl FnOnce() -> reid_engine::Result<T> + Send) -> PyResult<T> {
-    python.detach(work).map_err(|error| {
-        let message = error.to_string();
-        match error {
-            Error::Io { cause, .. } => std::io::Error::new(cause.kind(), message).into(),
-            Error::Format { .. } => FormatError::new_err(message),
-            Error::Policy(_) => PolicyError::new_err(message),
-            Error::InvalidInput(_) | Error::UnknownDomain { .. } => PyValueError::new_err(message),
-            Error::QueueFull => Full::new_err(message),
-            _ => DeviceError::new_err(message),
-        }
-    })
+    python.detach(work).map_err(|error| exception(&error))
 }

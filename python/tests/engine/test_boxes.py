@@ -8,6 +8,7 @@ import os
 import shutil
 import subprocess
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ BOXES = [(1, 7, 11, 6, 30, 60), (4, 7, 20.6, 9.25, 30, 60.5), (1, 8, 61, 1, 25, 
 CLEAN = "".join(",".join(map(str, box)) + ",1,-1,-1,-1\n" for box in BOXES)
 HEADER = "frame,id,bb_left,bb_top,bb_width,bb_height,conf,x,y,z\n"
 VIDEO = "-a: b%d.mkv"
+CROPS = Path(__file__).parents[3] / "examples/crops"
 
 needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs the ffmpeg program")
 
@@ -192,6 +194,16 @@ def test_the_page_shows_each_query_beside_the_boxes_that_match_it(tool, model, f
     assert "not replaced" in tool.run(*search, gallery, status=2).stderr
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_search_on_a_gpu_ranks_as_on_the_cpu(tool, model, figures, tmp_path, device):
+    tool.run("embed", *figures, "-o", tmp_path / "gallery.safetensors", "-m", model, "--device", "cpu")
+    search = ["search", tmp_path / "gallery.safetensors", figures[2], "--json", "-m", model, "--device"]
+    results = [tool.run(*search, where) for where in (device, "cpu")]
+    on_gpu, on_cpu = ([match["source"] for match in json.loads(result.stdout)["matches"]] for result in results)
+    assert on_gpu == on_cpu and "ranking on the CPU" not in results[0].stderr
+
+
 def test_search_ranks_many_queries_exactly_and_keeps_the_forgotten_off_its_page(tool, model, figures, tmp_path):
     gallery, policy, common = tmp_path / "gallery.safetensors", tmp_path / "policy", ["-m", model, "--device", "cpu"]
     tool.run("embed", *figures, "-o", gallery, *common)
@@ -203,3 +215,21 @@ def test_search_ranks_many_queries_exactly_and_keeps_the_forgotten_off_its_page(
     tool.run("forget", "add", policy, "x", figures[0], "--threshold", 0.9999, *common)
     tool.run("search", gallery, *figures[:2], "--forget", policy, "--html", tmp_path / "page.html", *common)
     assert {name for name, _ in Page(tmp_path / "page.html").pictures} == set(map(str, figures[1:]))
+
+
+@needs_ffmpeg
+def test_the_tracking_example_gives_a_returning_person_their_id(tool, tmp_path):
+    example = tool.path.parent / "examples/follow_people"
+    if not example.exists():
+        pytest.skip("`cargo test --release` builds the example")
+    visits = {1: "person1_view1", 8: "person2_view1", 15: "person1_view2"}
+    for number in range(1, 16):
+        frame = Image.new("RGB", (200, 160), "grey")
+        if number in visits:
+            frame.paste(Image.open(CROPS / f"{visits[number]}.png").resize((64, 128)), (8 * number, 10))
+        frame.save(tmp_path / f"{number}.png")
+    subprocess.run(["ffmpeg", "-v", "error", "-i", "%d.png", "-c:v", "ffv1", "a.mkv"], cwd=tmp_path, check=True)
+    (tmp_path / "det.txt").write_text("".join(f"{number},-1,{8 * number + 1},11,64,128\n" for number in visits))
+    result = subprocess.run([example, "a.mkv", "det.txt"], cwd=tmp_path, check=True, capture_output=True, text=True)
+    assert [line.split(",")[:2] for line in result.stdout.splitlines()] == [["1", "1"], ["8", "2"], ["15", "1"]]
+    assert "frame 15: person 1 is back, with a similarity of 0." in result.stderr
