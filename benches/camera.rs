@@ -1,6 +1,7 @@
 //! What camera software pays beyond the network: `cargo bench --bench camera [-- MODEL]`, by default for `cfd-r50`.
 //!
-//! The rows take turns, so that a change in the machine's speed falls on all alike, and each is the median of its turns.
+//! The rows take turns, so that a change in the machine's speed falls on all alike, and each is the median of its
+//! turns.
 //! `REID_BENCH_DEVICE` names the device.
 
 use std::hint::black_box;

@@ -1,8 +1,8 @@
 //! Follows people through a video, and gives someone who comes back their earlier id:
 //! `follow_people VIDEO BOXES [MODEL] > tracks.txt`. It needs the `ffmpeg` program, 5.1 or later.
 //!
-//! `BOXES` is a plain MOTChallenge file. Its ids are not used to track, only to score the result. Tracks go to stdout in
-//! the same format, and each return goes to stderr with its similarity.
+//! `BOXES` is a plain MOTChallenge file. Its ids are not used to track, only to score the result. Tracks go to stdout
+//! in the same format, and each return goes to stderr with its similarity.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{BufRead, BufReader, Read, Write};

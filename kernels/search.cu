@@ -41,7 +41,8 @@ extern "C" __global__ void __launch_bounds__(SCORE_THREADS) score_rows(ScoreArgs
     const int64_t first_row = (int64_t(blockIdx.x / groups) * WARPS + warp) * SCORE_ROWS;
     if (first_row >= args.row_count) return;
     const auto row_at = [&](int r) { return args.rows + min(first_row + r, args.row_count - 1) * args.dimension; };
-    const auto query_at = [&](int q) { return args.queries + min(first_query + q, args.query_count - 1) * args.dimension; };
+    const int last_query = args.query_count - 1;
+    const auto query_at = [&](int q) { return args.queries + min(first_query + q, last_query) * args.dimension; };
 
     const int whole = args.dimension / WARP * WARP;
     float sums[SCORE_QUERIES][SCORE_ROWS] = {};
@@ -62,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(SCORE_THREADS) score_rows(ScoreArgs
 
     const int q = lane / SCORE_ROWS, r = lane % SCORE_ROWS;
     const int64_t row = first_row + r;
-    if (row >= args.row_count || first_query + q >= args.query_count) return;
+    if (row >= args.row_count || first_query + q > last_query) return;
     float score = 0.0f;
     for (int i = 0; i < WARP; ++i) score = __fadd_rn(score, lane_sums[warp][lane][i]);
     for (int c = whole; c < args.dimension; ++c) score = __fadd_rn(score, __fmul_rn(query_at(q)[c], row_at(r)[c]));

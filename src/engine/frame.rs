@@ -28,8 +28,8 @@ impl BoundingBox {
         Self { left, top, right: left + width, bottom: top + height }
     }
 
-    /// The pixels that are embedded from a `width` by `height` frame. Each edge is rounded as Pillow's `crop` rounds it,
-    /// to the nearest whole number and a half to the even one, and then moved inside the frame.
+    /// The pixels that are embedded from a `width` by `height` frame. Each edge is rounded as Pillow's `crop` rounds
+    /// it, to the nearest whole number and a half to the even one, and then moved inside the frame.
     pub fn clip(self, width: usize, height: usize) -> Result<Region, Rejection> {
         let edges = [self.left, self.top, self.right, self.bottom];
         if !edges.iter().all(|edge| edge.is_finite()) {

@@ -159,8 +159,8 @@ impl Gallery {
         self.gpu.as_ref().map(ordinal).map_or(Device::Cpu, Device::Cuda)
     }
 
-    /// The `count` most similar rows, best first. It is exact, and ties keep the gallery's order. If the GPU fails, that
-    /// is logged and the CPU answers.
+    /// The `count` most similar rows, best first. It is exact, and ties keep the gallery's order. If the GPU fails,
+    /// that is logged and the CPU answers.
     ///
     /// # Panics
     /// If `query` is not as long as the model's embeddings.

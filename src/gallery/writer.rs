@@ -39,7 +39,8 @@ pub struct GalleryWriter {
 }
 
 impl GalleryWriter {
-    /// Starts a gallery of `model`'s embeddings. It replaces a gallery, but refuses to replace a model or other weights.
+    /// Starts a gallery of `model`'s embeddings. It replaces a gallery, but refuses to replace a model or other
+    /// weights.
     pub fn create(path: impl Into<PathBuf>, model: &Model) -> Result<Self> {
         let path = path.into();
         check_replaceable(&path)?;

@@ -115,7 +115,8 @@ impl Service {
     /// Swaps the forget policy. Every call that has not finished when this returns runs under the new one, and so does
     /// every [`SharedGallery`]. On an error the old policy stays in force.
     ///
-    /// Calls go on meanwhile, because a second engine is made before the first is dropped. That needs the memory of both.
+    /// Calls go on meanwhile, because a second engine is made before the first is dropped. That needs the memory of
+    /// both.
     pub fn set_policy(&self, policy: Policy) -> Result<()> {
         let mut options = lock(&self.0.options);
         let (revision, changed) = (policy.revision(), options.clone().forget(policy));
@@ -127,7 +128,8 @@ impl Service {
         Ok(())
     }
 
-    /// Opens a gallery file, or an empty gallery if there is no `path`, on this service's device and [shared](Self::share).
+    /// Opens a gallery file, or an empty gallery if there is no `path`, on this service's device and
+    /// [shared](Self::share).
     pub fn open_gallery(&self, path: Option<&Path>) -> Result<SharedGallery> {
         let mut gallery =
             path.map_or_else(|| Ok(Gallery::new(self.model())), |path| Gallery::load(path, self.model()))?;

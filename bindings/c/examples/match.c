@@ -28,7 +28,7 @@ static ReidBox draw_person(int left, int top, int shirt_channel) {
 }
 
 int main(int argc, char **argv) {
-    ReidOptions options = {.model_path = argc > 1 ? argv[1] : NULL, .device = argc > 2 ? argv[2] : NULL, .max_batch = 4};
+    ReidOptions options = {.model_path = argc > 1 ? argv[1] : NULL, .device = argc > 2 ? argv[2] : NULL};
     ReidEngine *engine;
     ReidGallery *gallery;
     check(reid_engine_open(&options, &engine));

@@ -34,7 +34,8 @@ static void each_format_equals_its_twin(void) {
         unsigned char twin[HEIGHT][PITCH] = {{0}};
         for (int y = 0; y < HEIGHT; ++y)
             for (int x = 0; x < WIDTH; ++x)
-                for (int c = 0; c < 3; ++c) twin[y][x * packed[i].step + (packed[i].red ? 2 - c : c)] = rgb[y][3 * x + c];
+                for (int c = 0; c < 3; ++c)
+                    twin[y][x * packed[i].step + (packed[i].red ? 2 - c : c)] = rgb[y][3 * x + c];
         assert(embeds_as(frame_of(twin, packed[i].format), expected));
     }
 
@@ -61,7 +62,8 @@ static void each_format_equals_its_twin(void) {
 
 static void *a_ticket_gives_each_box_its_status(void *unused) {
     const ReidBox boxes[] = {{5, 5, 5, 9}, {9, 5, 5, 9}, {NAN, 0, 5, 9}, {50, 0, 60, 9}, {-9, -9, 99, 99}};
-    const ReidBoxStatus wanted[] = {REID_BOX_EMPTY, REID_BOX_INVERTED, REID_BOX_NOT_FINITE, REID_BOX_OUTSIDE, REID_BOX_OK};
+    const ReidBoxStatus wanted[] = {
+        REID_BOX_EMPTY, REID_BOX_INVERTED, REID_BOX_NOT_FINITE, REID_BOX_OUTSIDE, REID_BOX_OK};
     ReidFrame frame = frame_of(rgb, REID_FORMAT_RGB);
     frame.boxes = boxes, frame.box_count = 5;
     ReidTicket *ticket;
@@ -70,7 +72,8 @@ static void *a_ticket_gives_each_box_its_status(void *unused) {
     assert(reid_submit(engine, &frame, 1, true, &ticket) == REID_OK && reid_ticket_is_ready(ticket, 60000000));
     ASSERT_FAILS(reid_ticket_collect(ticket, *found, statuses, 4), REID_ERROR_ARGUMENT, "there are 5 boxes");
     assert(reid_ticket_collect(ticket, (float *)found, statuses, 5) == REID_OK);
-    assert(!memcmp(statuses, wanted, sizeof wanted) && !memcmp(found[4], expected, sizeof expected) && found[0][0] == 0);
+    assert(!memcmp(statuses, wanted, sizeof wanted));
+    assert(!memcmp(found[4], expected, sizeof expected) && found[0][0] == 0);
     ASSERT_FAILS(reid_ticket_collect(ticket, *found, statuses, 5), REID_ERROR_ARGUMENT, "collected already");
     reid_ticket_free(ticket);
     return unused;
@@ -81,9 +84,11 @@ static void a_gallery_is_saved_and_searched(void) {
     ReidMatches *matches;
     size_t rows;
     assert(reid_gallery_open(engine, NULL, &gallery) == REID_OK);
-    assert(reid_gallery_add(gallery, "gone", expected) == REID_OK && reid_gallery_add(gallery, "zo\xc3\xab", expected) == REID_OK);
+    assert(reid_gallery_add(gallery, "gone", expected) == REID_OK);
+    assert(reid_gallery_add(gallery, "zo\xc3\xab", expected) == REID_OK);
     ASSERT_FAILS(reid_gallery_add(gallery, "\xff", expected), REID_ERROR_ARGUMENT, "not UTF-8");
-    assert(reid_gallery_remove(gallery, "gone") == REID_OK && reid_gallery_save(gallery, "gallery.safetensors") == REID_OK);
+    assert(reid_gallery_remove(gallery, "gone") == REID_OK);
+    assert(reid_gallery_save(gallery, "gallery.safetensors") == REID_OK);
     reid_gallery_free(gallery);
 
     assert(reid_gallery_open(engine, "gallery.safetensors", &gallery) == REID_OK);
@@ -101,7 +106,8 @@ static void a_policy_reaches_embeddings_and_galleries(void) {
     ReidGallery *gallery;
     ReidEngine *born_with_it;
     assert(reid_gallery_open(engine, "gallery.safetensors", &gallery) == REID_OK);
-    assert(reid_engine_open(&(ReidOptions){.device = "cpu", .policy_path = "policy.safetensors"}, &born_with_it) == REID_OK);
+    const ReidOptions options = {.device = "cpu", .policy_path = "policy.safetensors"};
+    assert(reid_engine_open(&options, &born_with_it) == REID_OK);
     assert(reid_engine_set_policy(engine, "policy.safetensors") == REID_OK);
     ASSERT_FAILS(reid_engine_set_policy(engine, "gallery.safetensors"), REID_ERROR_FORMAT, "gallery.safetensors");
     for (int i = 0; i < 2; ++i) {
@@ -119,7 +125,7 @@ static void a_policy_reaches_embeddings_and_galleries(void) {
 
 static void mistakes_give_codes_and_messages(void) {
     ReidEngine *other = engine;
-    ASSERT_FAILS(reid_engine_open(&(ReidOptions){.model_path = "nowhere"}, &other), REID_ERROR_IO, "nowhere: No such file");
+    ASSERT_FAILS(reid_engine_open(&(ReidOptions){.model_path = "nowhere"}, &other), REID_ERROR_IO, "nowhere: No");
     assert(other == NULL);
     ASSERT_FAILS(reid_engine_open(&(ReidOptions){.policy_path = "nowhere"}, &other), REID_ERROR_IO, "nowhere");
     ASSERT_FAILS(reid_engine_open(&(ReidOptions){.device = "cuda:99"}, &other), REID_ERROR_NO_CUDA, "CUDA");
@@ -127,10 +133,13 @@ static void mistakes_give_codes_and_messages(void) {
 
     float found[DIMENSION];
     ReidBoxStatus status;
-    ReidFrame frames[] = {frame_of(rgb, 0), frame_of(NULL, 1), frame_of(rgb, 1), frame_of(rgb, 1), frame_of(rgb, 1), frame_of(rgb, 1)};
-    frames[2].pitches[0] = 5, frames[3].height = SIZE_MAX, frames[4].domain = "attic", frames[5].memory = REID_MEMORY_GPU;
+    const ReidFrame good = frame_of(rgb, REID_FORMAT_RGB);
+    ReidFrame frames[] = {frame_of(rgb, 0), frame_of(NULL, REID_FORMAT_RGB), good, good, good, good};
+    frames[2].pitches[0] = 5, frames[3].height = SIZE_MAX;
+    frames[4].domain = "attic", frames[5].memory = REID_MEMORY_GPU;
     const char *causes[] = {"`format` is 0", "`planes` is NULL", "pitch of 5", "`planes`", "attic", "GPU memory"};
-    for (int i = 0; i < 6; ++i) ASSERT_FAILS(reid_embed(engine, frames + i, 1, found, &status, 1), REID_ERROR_ARGUMENT, causes[i]);
+    for (int i = 0; i < 6; ++i)
+        ASSERT_FAILS(reid_embed(engine, frames + i, 1, found, &status, 1), REID_ERROR_ARGUMENT, causes[i]);
     ASSERT_FAILS(reid_embed(NULL, NULL, 0, NULL, NULL, 0), REID_ERROR_ARGUMENT, "`engine` is NULL");
     assert(reid_embed(engine, NULL, 0, NULL, NULL, 0) == REID_OK);
     reid_engine_free(NULL);
@@ -152,7 +161,8 @@ int main(void) {
 
     each_format_equals_its_twin();
     pthread_t threads[THREADS];
-    for (int i = 0; i < THREADS; ++i) assert(!pthread_create(threads + i, NULL, a_ticket_gives_each_box_its_status, NULL));
+    for (int i = 0; i < THREADS; ++i)
+        assert(!pthread_create(threads + i, NULL, a_ticket_gives_each_box_its_status, NULL));
     for (int i = 0; i < THREADS; ++i) assert(!pthread_join(threads[i], NULL));
     a_gallery_is_saved_and_searched();
     mistakes_give_codes_and_messages();

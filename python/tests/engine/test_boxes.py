@@ -75,7 +75,7 @@ def test_no_frame_of_a_lossy_video_is_repeated_or_dropped(tool, model, footage, 
     assert np.array_equal(tool.embed(model, tmp_path / name, *boxes), tool.embed(model, tmp_path, *boxes))
 
 
-@pytest.mark.parametrize("names", [["0", "1", "3"], ["f1", "f02", "f4", "map"], ["a", "b", "c", "d"]])
+@pytest.mark.parametrize("names", [["0", "1", "3"], ["f1", "f02_rgb", "f4", "map"], ["a", "b", "c", "d"]])
 def test_frames_go_by_their_numbers_or_else_by_order(tool, model, footage, expected, tmp_path, names):
     for name, number in zip(names, [1, 2, 3, 4] if names[0] == "a" else [1, 2, 4, 3], strict=False):
         shutil.copy(footage / f"img1/{number:06}.png", tmp_path / f"{name}.png")

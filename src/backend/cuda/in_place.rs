@@ -25,7 +25,8 @@ impl Locator {
         Ok(Self { shares_host_memory: integrated != 0, written: cuda.new_event(None).during("making an event")? })
     }
 
-    /// Finds an image's planes, and makes the compute stream wait for whatever is writing them. The context must be bound.
+    /// Finds an image's planes, and makes the compute stream wait for whatever is writing them. The context must be
+    /// bound.
     pub fn locate(&self, context: &Context, image: Image) -> Result<InPlace> {
         let mut addresses = [0; 3];
         for ((plane, size), found) in image.planes().zip(&mut addresses) {

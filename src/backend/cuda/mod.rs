@@ -156,7 +156,8 @@ impl Backend for CudaBackend {
 
 impl Drop for CudaBackend {
     fn drop(&mut self) {
-        // Memory must outlive the work that uses it. Waiting also binds the context, which this thread may never have used.
+        // Memory must outlive the work that uses it. Waiting also binds the context, which this thread may never have
+        // used.
         self.abandon();
     }
 }

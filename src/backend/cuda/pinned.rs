@@ -9,7 +9,8 @@ use cudarc::driver::{CudaContext, result, sys};
 use super::driver::{self, DriverResult};
 use crate::error::Result;
 
-/// Page-locked bytes to decode frames into. Given to [`Plane::pinned`](crate::Plane::pinned), a Jetson reads them in place.
+/// Page-locked bytes to decode frames into. Given to [`Plane::pinned`](crate::Plane::pinned), a Jetson reads them in
+/// place.
 pub struct PinnedBuffer {
     bytes: NonNull<[u8]>,
     context: Arc<CudaContext>,

@@ -8,6 +8,7 @@ mod doctor;
 mod embed;
 mod eval;
 mod forget;
+mod html;
 mod info;
 mod inputs;
 mod output;
@@ -15,7 +16,6 @@ mod pipeline;
 mod search;
 mod settings;
 mod terminal;
-mod thumbnail;
 
 use std::process::ExitCode;
 

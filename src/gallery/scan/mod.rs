@@ -49,7 +49,8 @@ fn best_first(a: &Scored, b: &Scored) -> std::cmp::Ordering {
     b.0.total_cmp(&a.0).then(a.1.cmp(&b.1))
 }
 
-/// For each query, its `count` best visible rows, best first. The rows are `parts`, one after another. `count` is not 0.
+/// For each query, its `count` best visible rows, best first. The rows are `parts`, one after another. `count` is not
+/// 0.
 pub(super) fn top(
     parts: [&[f32]; 2],
     is_visible: &[bool],

@@ -65,11 +65,11 @@ impl Footage {
     }
 }
 
-/// By the numbers that end their names, so that a missing picture shifts no other. Without those, in sorted order.
+/// By the last numbers in their names, so that a missing picture shifts no other. Without those, in sorted order.
 fn numbered(folder: &Path, pictures: Vec<Input>) -> BTreeMap<usize, Input> {
     let number_of = |picture: &Input| {
         let stem = picture.path.file_stem()?.to_str()?;
-        let digits = &stem[stem.trim_end_matches(|c: char| c.is_ascii_digit()).len()..];
+        let digits = stem.rsplit(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?;
         digits.parse::<usize>().ok().filter(|number| number.to_string().len() <= MOST_FRAME_DIGITS)
     };
     let by_name: BTreeMap<_, _> =

@@ -49,7 +49,7 @@ impl Video {
         let started = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(messages.try_clone()?).spawn();
         let mut ffmpeg = started.map_err(|cause| match cause.kind() {
             ErrorKind::NotFound => anyhow!(
-                "reading video needs the ffmpeg program, and it is not on the PATH; install it, or give a folder of frames"
+                "reading video needs the ffmpeg program, which is not on the PATH; install it, or give a folder"
             ),
             _ => anyhow!("cannot run ffmpeg: {cause}"),
         })?;

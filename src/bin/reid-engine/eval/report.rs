@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{Markup, html};
 use reid_engine::eval::{Ranking, Scores};
 use reid_engine::similarity;
 
@@ -12,43 +12,31 @@ use super::dataset::Trial;
 use super::evaluation::Evaluation;
 use super::summary::Summary;
 use crate::decode::decode;
-use crate::thumbnail::thumbnail;
+use crate::html::{document, thumbnail};
 
 const WORST_QUERIES: usize = 12;
 const SHOWN_RESULTS: usize = 10;
 
 pub fn render(name: &str, architecture: &str, evaluation: &Evaluation, scores: &Scores, summary: &Summary) -> String {
-    let page = html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (architecture) " on " (name) }
-                style { (PreEscaped(include_str!("report.css"))) }
+    let body = html! {
+        table { @for (field, value) in summary.fields() { tr { th { (field) } td { (value) } } } }
+        .charts {
+            section {
+                h2 { "CMC curve" }
+                p { "Queries with a match at or before each rank." }
+                (charts::cmc(scores))
             }
-            body {
-                h1 { (architecture) " on " (name) }
-                table { @for (field, value) in summary.fields() { tr { th { (field) } td { (value) } } } }
-                .charts {
-                    section {
-                        h2 { "CMC curve" }
-                        p { "Queries with a match at or before each rank." }
-                        (charts::cmc(scores))
-                    }
-                    section {
-                        h2 { "Similarity of pairs" }
-                        p { b.different { "Different people" } " and " b.same { "the same person" } ". Dashed: threshold." }
-                        (charts::histograms(scores, summary.threshold))
-                    }
-                }
-                h2 { "Worst queries" }
-                p { "By average precision. Each query is followed by its first results, then by its best true match." }
-                @for (trial, query, ranking) in worst_queries(evaluation, scores) { (query_row(evaluation, trial, query, ranking)) }
+            section {
+                h2 { "Similarity of pairs" }
+                p { b.different { "Different people" } " and " b.same { "the same person" } ". Dashed: threshold." }
+                (charts::histograms(scores, summary.threshold))
             }
         }
+        h2 { "Worst queries" }
+        p { "By average precision. Each query is followed by its first results, then by its best true match." }
+        @for (trial, query, ranking) in worst_queries(evaluation, scores) { (query_row(evaluation, trial, query, ranking)) }
     };
-    page.into_string()
+    document(&format!("{architecture} on {name}"), include_str!("report.css"), body)
 }
 
 fn worst_queries<'a>(evaluation: &'a Evaluation, scores: &'a Scores) -> Vec<(&'a Trial, usize, &'a Ranking)> {

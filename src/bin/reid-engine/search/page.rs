@@ -6,11 +6,12 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{Markup, html};
 use reid_engine::{AtomicFile, Match};
 
 use super::pictures::thumbnails;
 use crate::boxes::Place;
+use crate::html::document;
 use crate::pipeline::Embedded;
 use crate::terminal::note;
 
@@ -43,23 +44,12 @@ impl<'a> Page<'a> {
             }
         }
         let (pictures, path) = (thumbnails(&sources), self.file.destination().display().to_string());
-        let page = html! {
-            (DOCTYPE)
-            html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width, initial-scale=1";
-                    title { "Matches in " (gallery.display()) }
-                    style { (PreEscaped(include_str!("page.css"))) }
-                }
-                body {
-                    h1 { "Matches in " (gallery.display()) }
-                    p { "Each query is followed by its best matches, with their rank and cosine similarity." }
-                    @for (query, matches) in &self.results { (result(query, matches, &pictures)) }
-                }
-            }
+        let body = html! {
+            p { "Each query is followed by its best matches, with their rank and cosine similarity." }
+            @for (query, matches) in &self.results { (result(query, matches, &pictures)) }
         };
-        self.file.write_all(page.0.as_bytes()).context(path.clone())?;
+        let page = document(&format!("Matches in {}", gallery.display()), include_str!("page.css"), body);
+        self.file.write_all(page.as_bytes()).context(path.clone())?;
         self.file.commit()?;
         note(match sources.len() - pictures.len() {
             0 => format!("wrote {path}"),

@@ -9,8 +9,8 @@ use rayon::prelude::*;
 
 use crate::boxes::{Footage, Place, is_picture};
 use crate::decode::decode;
+use crate::html::thumbnail;
 use crate::terminal::note;
-use crate::thumbnail::thumbnail;
 
 type BoxesByFrame<'a> = BTreeMap<usize, Vec<(&'a str, Place)>>;
 
