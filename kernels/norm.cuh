@@ -6,7 +6,8 @@
 
 constexpr float NORM_EPSILON = 1e-5f;
 
-// Both tables begin with the four coefficients.
+// The moment and split tables begin with the four coefficients. A line table has only the first two.
+constexpr int LINE_ROWS = 2;
 enum CoefficientRow { SCALE, SHIFT, GATE_SCALE, GATE_SHIFT, COEFFICIENT_ROWS };
 enum MomentRow { OUTPUT_MEAN = COEFFICIENT_ROWS, OUTPUT_VARIANCE, INPUT_MEAN, INPUT_VARIANCE, MOMENT_ROWS };
 enum SplitRow { BYPASS = COEFFICIENT_ROWS, SPLIT_ROWS };

@@ -10,6 +10,12 @@ __device__ __forceinline__ float warp_sum(float x) {
     return x;
 }
 
+struct Plus {
+    static constexpr float NOTHING = 0.0f;
+
+    __device__ __forceinline__ float operator()(float a, float b) const { return a + b; }
+};
+
 // A block works on a slice of one image: some channels (blockIdx.x) of image blockIdx.y. Neighbouring threads share a
 // pixel, so each reads whole sectors and keeps one chunk's coefficients in registers.
 template <int Channels>
@@ -31,20 +37,23 @@ struct Slice {
         return threadIdx.x < CHANNELS && own_channel() < channels;
     }
 
-    // Sums each channel over the block; the total reaches the channel's owner. Holds one barrier, and `partials` must
-    // not be used again before another.
-    static __device__ __forceinline__ float sum(Chunk x, Partials& partials) {
+    static __device__ __forceinline__ float sum(const Chunk& x, Partials& partials) { return combine<Plus>(x, partials); }
+
+    // Combines each channel over the block; the total reaches the channel's owner. Holds one barrier, and `partials`
+    // must not be used again before another.
+    template <class Combine>
+    static __device__ __forceinline__ float combine(Chunk x, Partials& partials) {
 #pragma unroll
         for (int i = 0; i < CHUNK; ++i) {
 #pragma unroll
             for (int distance = THREADS_PER_PIXEL; distance < WARP; distance *= 2)
-                x[i] += __shfl_xor_sync(ALL_LANES, x[i], distance);
+                x[i] = Combine{}(x[i], __shfl_xor_sync(ALL_LANES, x[i], distance));
         }
         if (threadIdx.x % WARP < THREADS_PER_PIXEL) store_chunk(&partials.of_warp[threadIdx.x / WARP][chunk_offset()], x);
         __syncthreads();
-        float total = 0.0f;
+        float total = Combine::NOTHING;
         if (threadIdx.x < CHANNELS)
-            for (int warp = 0; warp < blockDim.x / WARP; ++warp) total += partials.of_warp[warp][threadIdx.x];
+            for (int warp = 0; warp < blockDim.x / WARP; ++warp) total = Combine{}(total, partials.of_warp[warp][threadIdx.x]);
         return total;
     }
 };

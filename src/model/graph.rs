@@ -49,6 +49,20 @@ impl Window {
         let steps = |size: usize, kernel| Some((size + 2 * self.padding).checked_sub(kernel)? / self.stride + 1);
         Some(Shape { height: steps(input.height, self.height)?, width: steps(input.width, self.width)?, channels })
     }
+
+    /// As [`slide`](Self::slide), with a last window that hangs over the edge if it starts inside the input.
+    pub fn slide_over_edge(self, input: Shape) -> Option<Shape> {
+        let whole = self.slide(input, input.channels)?;
+        let steps = |whole: usize, size: usize, kernel: usize| {
+            let leaves_a_rest = !(size + 2 * self.padding - kernel).is_multiple_of(self.stride);
+            whole + usize::from(leaves_a_rest && whole * self.stride < size + self.padding)
+        };
+        Some(Shape {
+            height: steps(whole.height, input.height, self.height),
+            width: steps(whole.width, input.width, self.width),
+            ..whole
+        })
+    }
 }
 
 #[derive(Clone)]
@@ -91,7 +105,6 @@ impl Adapter {
 pub(crate) struct Product {
     pub filter: Filter,
     pub bias: Vec<f32>,
-    pub residual: Option<usize>,
     pub activation: Option<Activation>,
     /// Retain, then forget.
     pub adapters: Option<[Adapter; 2]>,
@@ -161,14 +174,44 @@ pub(crate) struct Cfd {
     pub cin: Norm,
 }
 
+/// A filter for each channel by itself. Average pooling and per-channel affines are such filters too.
+#[derive(Clone)]
+pub(crate) struct Depthwise {
+    pub window: Window,
+    /// Its weight is `[height][width][channels]`.
+    pub affine: Affine,
+    pub is_rectified: bool,
+}
+
+/// Instance norm of as many leading channels as `affine` has. The others pass unchanged.
+#[derive(Clone)]
+pub(crate) struct InstanceNorm {
+    pub affine: Affine,
+    pub epsilon: f32,
+}
+
+/// How each channel's pixels become one number.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Pooling {
+    Gem { exponent: f32 },
+    Mean,
+    Max,
+}
+
 pub(crate) enum Op {
     Image,
     Product(Box<Product>),
     MaxPool(Window),
     Cfd(Box<Cfd>),
-    Gem {
-        exponent: f32,
+    Depthwise(Depthwise),
+    InstanceNorm {
+        norm: InstanceNorm,
+        is_rectified: bool,
     },
+    Gate(Excitation),
+    NonLocal,
+    Concat,
+    Pool(Pooling),
     /// `offsets` are the position embeddings, with the class token added to the first.
     Tokens {
         offsets: Vec<f32>,
@@ -189,6 +232,8 @@ pub(crate) struct Node {
     pub name: String,
     pub op: Op,
     pub input: usize,
+    /// Its residual, or what it concatenates.
+    pub second: Option<usize>,
     pub shape: Shape,
 }
 
@@ -196,12 +241,7 @@ pub(crate) struct Node {
 pub(crate) fn reader_counts(nodes: &[Node]) -> Vec<usize> {
     let mut counts = vec![0; nodes.len()];
     for node in &nodes[1..] {
-        counts[node.input] += 1;
-        if let Op::Product(product) = &node.op
-            && let Some(residual) = product.residual
-        {
-            counts[residual] += 1;
-        }
+        [node.input].into_iter().chain(node.second).for_each(|read| counts[read] += 1);
     }
     counts
 }

@@ -90,17 +90,22 @@ impl<'a> Parameters<'a> {
         Ok(rows)
     }
 
-    pub fn excitation(&mut self, names: &schema::Split, channels: usize) -> Result<Excitation, FormatError> {
-        let squeeze = self.tensor(&names.fc1.weight, &[None, Some(channels)])?;
+    pub fn excitation(
+        &mut self,
+        fc1: &schema::Affine,
+        fc2: &schema::Affine,
+        channels: usize,
+    ) -> Result<Excitation, FormatError> {
+        let squeeze = self.tensor(&fc1.weight, &[None, Some(channels)])?;
         let hidden = squeeze.shape[0];
         if hidden > channels {
-            return Err(bad_values(&names.fc1.weight, "has more hidden units than channels"));
+            return Err(bad_values(&fc1.weight, "has more hidden units than channels"));
         }
-        let expand = self.tensor(&names.fc2.weight, &[Some(channels), Some(hidden)])?.values();
+        let expand = self.tensor(&fc2.weight, &[Some(channels), Some(hidden)])?.values();
         let transposed = (0..hidden).flat_map(|unit| expand.iter().skip(unit).step_by(hidden).copied()).collect();
         Ok(Excitation {
-            squeeze: Affine { weight: squeeze.values(), bias: self.vector(&names.fc1.bias, hidden)? },
-            expand: Affine { weight: transposed, bias: self.vector(&names.fc2.bias, channels)? },
+            squeeze: Affine { weight: squeeze.values(), bias: self.vector(&fc1.bias, hidden)? },
+            expand: Affine { weight: transposed, bias: self.vector(&fc2.bias, channels)? },
         })
     }
 

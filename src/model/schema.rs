@@ -58,15 +58,89 @@ pub(super) struct Node {
 #[expect(clippy::large_enum_variant, reason = "parsed once and dropped")]
 pub(super) enum Op {
     Conv(Conv),
-    MaxPool { kernel: usize, stride: usize, padding: usize },
-    Cfd { csbn: Option<Norm>, splits: Vec<Split>, cin: Option<Norm> },
-    Gem { p: String },
-    Tokens { class_token: String, positions: String },
-    LayerNorm { weight: String, bias: String, epsilon: f32 },
+    MaxPool {
+        kernel: usize,
+        stride: usize,
+        padding: usize,
+        ceil: Option<bool>,
+    },
+    AveragePool {
+        kernel: usize,
+        stride: usize,
+        padding: usize,
+    },
+    Affine {
+        weight: String,
+        bias: String,
+        residual: Option<String>,
+        activation: Option<Activation>,
+    },
+    InstanceNorm {
+        weight: String,
+        bias: String,
+        epsilon: f32,
+        residual: Option<String>,
+        activation: Option<Activation>,
+    },
+    Gate {
+        fc1: Affine,
+        fc2: Affine,
+        residual: Option<String>,
+    },
+    NonLocal {},
+    Concat {
+        second: String,
+    },
+    GlobalPool {
+        kind: PoolKind,
+    },
+    Cfd {
+        csbn: Option<Norm>,
+        splits: Vec<Split>,
+        cin: Option<Norm>,
+    },
+    Gem {
+        p: String,
+    },
+    Tokens {
+        class_token: String,
+        positions: String,
+    },
+    LayerNorm {
+        weight: String,
+        bias: String,
+        epsilon: f32,
+    },
     Linear(Linear),
-    Attention { heads: usize },
+    Attention {
+        heads: usize,
+    },
     ClassToken {},
-    Embedding { neck: Option<Affine> },
+    Embedding {
+        neck: Option<Affine>,
+    },
+}
+
+impl Op {
+    /// The node that it reads beside its input.
+    pub fn second(&self) -> Option<&str> {
+        match self {
+            Self::Conv(Conv { residual, .. })
+            | Self::Linear(Linear { residual, .. })
+            | Self::Affine { residual, .. }
+            | Self::InstanceNorm { residual, .. }
+            | Self::Gate { residual, .. } => residual.as_deref(),
+            Self::Concat { second } => Some(second),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum PoolKind {
+    Mean,
+    Max,
 }
 
 #[derive(Deserialize)]
@@ -76,6 +150,7 @@ pub(super) struct Conv {
     pub bias: String,
     pub stride: usize,
     pub padding: usize,
+    pub groups: Option<usize>,
     pub residual: Option<String>,
     pub activation: Option<Activation>,
 }

@@ -29,17 +29,31 @@ impl Plan {
         let mut values = vec![image; nodes.len()];
         for (index, node) in nodes.iter().enumerate() {
             planner.node = &node.name;
-            let input = values[node.input];
+            let (input, second) = (values[node.input], node.second.map(|second| values[second]));
             values[index] = match &node.op {
                 Op::Image => continue,
                 Op::Product(_) if projections[index].is_some() => continue,
                 Op::Product(product) => {
-                    let projection = product.residual.and_then(|residual| projections[residual]);
-                    let second_input =
-                        product.residual.map(|added| if projection.is_some() { nodes[added].input } else { added });
-                    let inputs = [input].into_iter().chain(second_input.map(|node| values[node]));
-                    planner.push(Operator::Conv(fused_conv(product, projection)), inputs, node.shape)
+                    let projection = node.second.and_then(|residual| projections[residual]);
+                    let second =
+                        node.second.map(|added| values[if projection.is_some() { nodes[added].input } else { added }]);
+                    let conv = fused_conv(product, projection, second.is_some());
+                    planner.push(Operator::Conv(conv), [input].into_iter().chain(second), node.shape)
                 }
+                Op::Depthwise(filter) => {
+                    planner.push(Operator::Depthwise(filter.clone()), [input].into_iter().chain(second), node.shape)
+                }
+                &Op::InstanceNorm { ref norm, is_rectified } => {
+                    planner.rescale(Operator::Standardise(norm.clone()), input, second, is_rectified)
+                }
+                Op::Gate(excitation) => planner.rescale(Operator::Gate(excitation.clone()), input, second, false),
+                Op::NonLocal => {
+                    // Products associate, so the pixels' affinities never need to exist.
+                    let gram =
+                        planner.push(Operator::Gram, [input], Shape::rows(node.shape.channels, node.shape.channels));
+                    planner.push(Operator::Spread, [input, gram], node.shape)
+                }
+                Op::Concat => planner.push(Operator::Concat, [input].into_iter().chain(second), node.shape),
                 Op::Tokens { offsets } => {
                     planner.push(Operator::Tokens { offsets: offsets.clone() }, [input], node.shape)
                 }
@@ -51,7 +65,11 @@ impl Plan {
                 Op::MaxPool(window) => planner.push(Operator::MaxPool(*window), [input], node.shape),
                 Op::Cfd(cfd) if cfd.spatial_gates.is_empty() => planner.folded_cfd(cfd, input),
                 Op::Cfd(cfd) => planner.spatial_cfd(cfd, input),
-                &Op::Gem { exponent } => planner.push(Operator::Gem { exponent }, [input], node.shape),
+                &Op::Pool(pooling) => {
+                    // Only the embedding reads fp32, and it is the last node.
+                    let as_vector = nodes[nodes.len() - 1].input == index;
+                    planner.push(Operator::Pool { pooling, as_vector }, [input], node.shape)
+                }
                 Op::Embedding { neck } => {
                     let widen = Operator::ClassToken { as_vector: true };
                     let vector = if input.is_feature_map { planner.push(widen, [input], node.shape) } else { input };
@@ -114,9 +132,9 @@ fn projections(nodes: &[Node]) -> Vec<Option<&Product>> {
     let mut found = vec![None; nodes.len()];
     for node in nodes {
         if let Op::Product(reader) = &node.op
-            && let Product { residual: Some(shortcut), adapters: None, .. } = **reader
+            && let (Some(shortcut), None) = (node.second, &reader.adapters)
             && let Op::Product(product) = &nodes[shortcut].op
-            && let Product { residual: None, activation: None, adapters: None, .. } = **product
+            && let (None, None, None) = (nodes[shortcut].second, product.activation, &product.adapters)
             && readers[shortcut] == 1
             && nodes[shortcut].input != 0
         {
@@ -126,12 +144,12 @@ fn projections(nodes: &[Node]) -> Vec<Option<&Product>> {
     found
 }
 
-fn fused_conv(product: &Product, projection: Option<&Product>) -> Conv {
+fn fused_conv(product: &Product, projection: Option<&Product>, has_shortcut: bool) -> Conv {
     let parts = || [product].into_iter().chain(projection);
     Conv {
         filters: parts().map(|part| part.filter.clone()).collect(),
         bias: (0..product.bias.len()).map(|channel| parts().map(|part| part.bias[channel]).sum()).collect(),
-        has_residual: product.residual.is_some() && projection.is_none(),
+        has_residual: has_shortcut && projection.is_none(),
         activation: product.activation,
         adapters: product.adapters.clone(),
     }
@@ -153,6 +171,12 @@ impl Planner<'_> {
             repeats: None,
         });
         output
+    }
+
+    /// `measure` gives the line that each channel goes through.
+    fn rescale(&mut self, measure: Operator, map: Value, residual: Option<Value>, is_rectified: bool) -> Value {
+        let lines = self.push(measure, [map], Shape::rows(table::LINE_ROWS, map.shape.channels));
+        self.push(Operator::Rescale { is_rectified }, [map, lines].into_iter().chain(residual), map.shape)
     }
 
     fn moments(&mut self, norm: Norm, map: Value) -> Value {

@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
-use crate::model::graph::{Activation, Adapter, Affine, Excitation, Filter, Norm, Shape, SpatialGate, Window};
+use crate::model::graph::{
+    Activation, Adapter, Affine, Depthwise, Excitation, Filter, InstanceNorm, Norm, Pooling, Shape, SpatialGate, Window,
+};
 
 /// The rows of the tables that carry per-image, per-channel numbers between steps. `kernels/norm.cuh` has the same.
 ///
-/// Both tables begin with the coefficients of (scale * x + shift) * sigmoid(gate_scale * x + gate_shift).
+/// The moment and split tables begin with the coefficients of (scale * x + shift) * sigmoid(gate_scale * x + gate_shift).
+/// A line table has only the first two.
 pub(crate) mod table {
     pub const SCALE: usize = 0;
     pub const SHIFT: usize = 1;
+    pub const LINE_ROWS: usize = 2;
     pub const GATE_SCALE: usize = 2;
     pub const GATE_SHIFT: usize = 3;
 
@@ -104,8 +108,22 @@ pub(crate) enum Operator {
     PixelSummary,
     /// Map, split table whose scale is the channel gate, pixel summary → what the mask passes, or its complement
     SpatialMask { gate: SpatialGate, is_complement: bool },
-    /// Map → vector
-    Gem { exponent: f32 },
+    /// Map, and perhaps a residual → map
+    Depthwise(Depthwise),
+    /// Map → line table
+    Standardise(InstanceNorm),
+    /// Map → line table
+    Gate(Excitation),
+    /// Map, line table, and perhaps a residual → map
+    Rescale { is_rectified: bool },
+    /// Map of θ, φ and g → the mean over pixels of φᵀ·g
+    Gram,
+    /// Map of θ, φ and g, and their Gram matrix → θ times that matrix
+    Spread,
+    /// Two maps → map
+    Concat,
+    /// Map → one pixel, as a map or as a vector
+    Pool { pooling: Pooling, as_vector: bool },
     /// Patches → the class token, then the patches, each plus its position's embedding
     Tokens { offsets: Vec<f32> },
     /// Tokens → tokens
@@ -131,7 +149,15 @@ impl Operator {
             Self::Normalise => "normalise",
             Self::PixelSummary => "pixel_summary",
             Self::SpatialMask { .. } => "spatial_mask",
-            Self::Gem { .. } => "gem",
+            Self::Depthwise(_) => "depthwise",
+            Self::Standardise(_) => "standardise",
+            Self::Gate(_) => "gate",
+            Self::Rescale { .. } => "rescale",
+            Self::Gram => "gram",
+            Self::Spread => "spread",
+            Self::Concat => "concat",
+            Self::Pool { pooling: Pooling::Gem { .. }, .. } => "gem",
+            Self::Pool { .. } => "pool",
             Self::Tokens { .. } => "tokens",
             Self::LayerNorm { .. } => "layer_norm",
             Self::Attention => "attention",
@@ -145,9 +171,10 @@ impl Operator {
         match self {
             Self::Conv(_) | Self::MaxPool(_) | Self::Cin | Self::Normalise | Self::SpatialMask { .. } => true,
             Self::Tokens { .. } | Self::LayerNorm { .. } | Self::Attention => true,
-            Self::ClassToken { as_vector } => !as_vector,
+            Self::Depthwise(_) | Self::Rescale { .. } | Self::Spread | Self::Concat => true,
+            Self::ClassToken { as_vector } | Self::Pool { as_vector, .. } => !as_vector,
             Self::Csbn(_) | Self::Split { .. } | Self::PixelSummary => false,
-            Self::Gem { .. } | Self::Embedding { .. } | Self::Route(_) => false,
+            Self::Standardise(_) | Self::Gate(_) | Self::Gram | Self::Embedding { .. } | Self::Route(_) => false,
         }
     }
 }
@@ -166,8 +193,11 @@ pub(crate) struct Step {
 impl Step {
     /// The number of values in its filters.
     pub fn weights(&self) -> usize {
-        let Operator::Conv(conv) = &self.operator else { return 0 };
-        conv.filters.iter().map(|filter| filter.weight.len()).sum()
+        match &self.operator {
+            Operator::Conv(conv) => conv.filters.iter().map(|filter| filter.weight.len()).sum(),
+            Operator::Depthwise(filter) => filter.affine.weight.len(),
+            _ => 0,
+        }
     }
 
     /// The multiplications and additions of one image's matrix products.

@@ -1,16 +1,10 @@
 //! The CFD module in its folded form: CSBN's moments, the splits on channel means, and one pass that writes.
 
-use super::isa::{Isa, at_least, dot, sigmoid};
+use super::isa::{Isa, sigmoid};
 use super::rewrite::for_each_pixel;
-use super::team;
+use super::statistics::{Moments, excite, measure, measure_as_it_is};
 use crate::model::graph::{Affine, Excitation, NORM_EPSILON, Norm, Statistics};
 use crate::plan::table;
-
-#[derive(Clone, Copy)]
-struct Moments {
-    mean: f32,
-    variance: f32,
-}
 
 /// A table's first four rows: (scale * x + shift) * sigmoid(gate_scale * x + gate_shift).
 struct GatedAffine<'a>([&'a [f32]; 4]);
@@ -49,57 +43,9 @@ fn set_column(table: &mut [f32], pitch: usize, first_row: usize, c: usize, colum
     column.iter().enumerate().for_each(|(row, &value)| table[(first_row + row) * pitch + c] = value);
 }
 
-/// Each channel's moments over the pixels, after `norm` if there is one. Sums are taken about a pivot near the data,
-/// because raw squares cancel when the mean is large.
-fn measure(isa: Isa, input: &[f32], pivots: &[f32], norm: Option<&[f32]>) -> Vec<Moments> {
-    /// Pixels in one task. Summing in stretches also keeps fp32's rounding from growing with the number of pixels.
-    const STRETCH: usize = 48;
-    let (channels, pixels) = (pivots.len(), input.len() / pivots.len());
-    let mut partials = vec![0.0; pixels.div_ceil(STRETCH) * 2 * channels];
-    team::for_each(input.chunks(STRETCH * channels).zip(partials.chunks_mut(2 * channels)), |(stretch, partial)| {
-        isa.vectorise(
-            #[inline(always)]
-            || match norm.map(|table| GatedAffine::new(table, channels)) {
-                None => add_deviations(stretch, pivots, partial, |_, x| x),
-                Some(norm) => add_deviations(
-                    stretch,
-                    pivots,
-                    partial,
-                    #[inline(always)]
-                    |c, x| norm.apply(c, x),
-                ),
-            },
-        );
-    });
-    let mut totals = vec![0.0; 2 * channels];
-    for partial in partials.chunks(2 * channels) {
-        totals.iter_mut().zip(partial).for_each(|(total, &part)| *total += f64::from(part));
-    }
-    let moments = |c: usize| {
-        let (offset, spread) = (totals[c] / pixels as f64, totals[channels + c] / pixels as f64);
-        Moments { mean: pivots[c] + offset as f32, variance: at_least((spread - offset * offset) as f32, 0.0) }
-    };
-    (0..channels).map(moments).collect()
-}
-
-/// `partial` is each channel's sum, then each channel's sum of squares.
-#[inline(always)]
-fn add_deviations(pixels: &[f32], pivots: &[f32], partial: &mut [f32], transform: impl Fn(usize, f32) -> f32) {
-    let channels = pivots.len();
-    let (sums, squares) = partial[..2 * channels].split_at_mut(channels);
-    for pixel in pixels.chunks_exact(channels) {
-        for c in 0..channels {
-            let deviation = transform(c, pixel[c]) - pivots[c];
-            sums[c] += deviation;
-            squares[c] += deviation * deviation;
-        }
-    }
-}
-
 pub(super) fn csbn(isa: Isa, norm: &Norm, domain_row: usize, input: &[f32], output: &mut [f32]) {
     let channels = norm.centre.len();
-    let middle_pixel = &input[input.len() / channels / 2 * channels..][..channels];
-    let before = measure(isa, input, middle_pixel, None);
+    let before = measure_as_it_is(isa, input, channels);
     for (c, &moments) in before.iter().enumerate() {
         set_column(output, channels, table::SCALE, c, &fold_norm(norm, domain_row, c, moments, 1.0));
         set_column(output, channels, table::INPUT_MEAN, c, &[moments.mean, moments.variance]);
@@ -107,33 +53,20 @@ pub(super) fn csbn(isa: Isa, norm: &Norm, domain_row: usize, input: &[f32], outp
 
     let folded = GatedAffine::new(output, channels);
     let pivots: Vec<_> = before.iter().enumerate().map(|(c, moments)| folded.apply(c, moments.mean)).collect();
-    for (c, moments) in measure(isa, input, &pivots, Some(output)).iter().enumerate() {
+    let after = measure(
+        isa,
+        input,
+        &pivots,
+        #[inline(always)]
+        |channels| {
+            let folded = GatedAffine::new(output, channels);
+            #[inline(always)]
+            move |c, x| folded.apply(c, x)
+        },
+    );
+    for (c, moments) in after.iter().enumerate() {
         set_column(output, channels, table::OUTPUT_MEAN, c, &[moments.mean, moments.variance]);
     }
-}
-
-fn excite(isa: Isa, excitation: &Excitation, means: &[f32]) -> Vec<f32> {
-    /// Hidden units in one task, which gives their share of every logit.
-    const UNITS: usize = 16;
-    let (Excitation { squeeze, expand }, channels) = (excitation, means.len());
-    let mut shares = vec![0.0; squeeze.bias.len().div_ceil(UNITS) * channels];
-    team::for_each(shares.chunks_mut(channels).zip((0..).step_by(UNITS)), |(share, first)| {
-        isa.vectorise(
-            #[inline(always)]
-            || {
-                for unit in first..squeeze.bias.len().min(first + UNITS) {
-                    let row = unit * channels..(unit + 1) * channels;
-                    let hidden = at_least(dot(&squeeze.weight[row.clone()], means) + squeeze.bias[unit], 0.0);
-                    share.iter_mut().zip(&expand.weight[row]).for_each(|(logit, weight)| *logit += weight * hidden);
-                }
-            },
-        );
-    });
-    let mut logits = expand.bias.clone();
-    for share in shares.chunks(channels) {
-        logits.iter_mut().zip(share).for_each(|(logit, part)| *logit += part);
-    }
-    logits.into_iter().map(sigmoid).collect()
 }
 
 /// With a = SE1(m(T)) and b = SE2(a * m(T)), CIN's input is a(1 - b) * T, and a * b * T goes round it.

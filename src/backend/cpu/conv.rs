@@ -193,6 +193,13 @@ impl Pass {
 #[inline(always)]
 fn copy_padded(source: &[f32], start: isize, target: &mut [f32]) {
     if let Some(inside) = source.get(start as usize..).and_then(|rest| rest.get(..target.len())) {
+        // A call to memcpy would take longer than these short copies, whose ends may overlap.
+        if let (LANES..=32, Some(last)) = (inside.len(), inside.last_chunk::<LANES>()) {
+            for start in [0, LANES, 2 * LANES].map(|start| start.min(inside.len() - LANES)) {
+                target[start..][..LANES].copy_from_slice(&inside[start..][..LANES]);
+            }
+            return target[inside.len() - LANES..].copy_from_slice(last);
+        }
         return target.copy_from_slice(inside);
     }
     target.fill(0.0);

@@ -1,12 +1,36 @@
-//! GeM pooling, the neck and L2 normalisation.
+//! Global pooling, concatenation, the neck and L2 normalisation.
 
 use super::isa::{Isa, at_least, power};
+use super::max_pool::largest;
+use super::statistics::measure_as_it_is;
 use super::team;
-use crate::model::graph::{Affine, GEM_FLOOR};
+use crate::model::graph::{Affine, GEM_FLOOR, Pooling};
 
 const TASK_CHANNELS: usize = 256;
 
-pub(super) fn gem(isa: Isa, exponent: f32, input: &[f32], output: &mut [f32]) {
+pub(super) fn pool(isa: Isa, pooling: Pooling, input: &[f32], output: &mut [f32]) {
+    match pooling {
+        Pooling::Gem { exponent } => gem(isa, exponent, input, output),
+        Pooling::Mean => {
+            let moments = measure_as_it_is(isa, input, output.len());
+            output.iter_mut().zip(moments).for_each(|(mean, moments)| *mean = moments.mean);
+        }
+        Pooling::Max => isa.vectorise(
+            #[inline(always)]
+            || largest(input, output),
+        ),
+    }
+}
+
+pub(super) fn concat(pixels: usize, first: &[f32], second: &[f32], output: &mut [f32]) {
+    let parts = first.chunks(first.len() / pixels).zip(second.chunks(second.len() / pixels));
+    for (pixel, (first, second)) in output.chunks_mut(output.len() / pixels).zip(parts) {
+        pixel[..first.len()].copy_from_slice(first);
+        pixel[first.len()..].copy_from_slice(second);
+    }
+}
+
+fn gem(isa: Isa, exponent: f32, input: &[f32], output: &mut [f32]) {
     let channels = output.len();
     let pixels = (input.len() / channels) as f32;
     team::for_each(output.chunks_mut(TASK_CHANNELS).enumerate(), |(task, sums)| {

@@ -28,7 +28,7 @@ pub(super) fn run(isa: Isa, window: Window, from: Shape, to: Shape, input: &[f32
 
 /// Over the rows of `values`, each as long as `best`. A NaN wins.
 #[inline(always)]
-fn largest(values: &[f32], best: &mut [f32]) {
+pub(super) fn largest(values: &[f32], best: &mut [f32]) {
     best.fill(f32::NEG_INFINITY);
     for row in values.chunks_exact(best.len()) {
         for (best, &value) in best.iter_mut().zip(row) {

@@ -4,7 +4,7 @@ use super::conv::PackedConv;
 use super::isa::Isa;
 use super::lora::{self, Lora};
 use super::winograd::WinogradConv;
-use super::{attention, cfd, head, max_pool, spatial_mask, tokens};
+use super::{attention, cfd, depthwise, head, max_pool, non_local, rescale, spatial_mask, tokens};
 use crate::plan::{Operator, Step};
 
 type Run = dyn Fn(&[&[f32]], &mut [f32], usize) + Send + Sync;
@@ -59,8 +59,27 @@ impl CpuOperator {
             Operator::SpatialMask { gate, is_complement } => {
                 Box::new(move |inputs, output, _| spatial_mask::apply(isa, &gate, is_complement, from, inputs, output))
             }
-            Operator::Gem { exponent } => {
-                Box::new(move |inputs, output, _| head::gem(isa, exponent, inputs[0], output))
+            Operator::Depthwise(filter) => {
+                Box::new(move |inputs, output, _| depthwise::run(isa, &filter, from, to, inputs, output))
+            }
+            Operator::Standardise(norm) => {
+                Box::new(move |inputs, output, _| rescale::standardise(isa, &norm, inputs[0], output))
+            }
+            Operator::Gate(excitation) => {
+                Box::new(move |inputs, output, _| rescale::gate(isa, &excitation, inputs[0], output))
+            }
+            Operator::Rescale { is_rectified } => {
+                Box::new(move |inputs, output, _| rescale::apply(isa, is_rectified, inputs, output))
+            }
+            Operator::Gram => Box::new(move |inputs, output, _| non_local::gram(isa, to.channels, inputs[0], output)),
+            Operator::Spread => {
+                Box::new(move |inputs, output, _| non_local::spread(isa, to.channels, inputs[0], inputs[1], output))
+            }
+            Operator::Concat => {
+                Box::new(move |inputs, output, _| head::concat(to.pixels(), inputs[0], inputs[1], output))
+            }
+            Operator::Pool { pooling, .. } => {
+                Box::new(move |inputs, output, _| head::pool(isa, pooling, inputs[0], output))
             }
             Operator::Embedding { neck } => {
                 Box::new(move |inputs, output, _| head::embedding(&neck, inputs[0], output))

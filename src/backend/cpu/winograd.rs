@@ -9,9 +9,10 @@ use rayon::prelude::*;
 
 use super::buffer::{AlignedBuffer, LINE, SharedOutput, with_scratch};
 use super::gemm::{self, PANEL, ROW_PITCH, Strip, TILE_ROWS};
-use super::isa::{Isa, at_least};
+use super::isa::Isa;
+use super::lanes::{LANES, Lanes};
 use super::team;
-use super::winograd_transform::{self as transform, LANES, Lanes, PATCH, SPAN};
+use super::winograd_transform::{self as transform, PATCH, SPAN};
 use crate::model::graph::{Activation, Shape, Window};
 use crate::plan::Conv;
 
@@ -173,7 +174,7 @@ impl WinogradConv {
                         if let Some(residual) = residual {
                             value = value + Lanes::load(&residual[offset..]);
                         }
-                        let finished = (value + bias).combine(bias, |sum, _| at_least(sum, self.floor));
+                        let finished = (value + bias).at_least(self.floor);
                         // SAFETY: the pixel is inside the map, and the channels are the caller's.
                         unsafe { output.at(offset).cast::<[f32; LANES]>().write(finished.0) };
                     },

@@ -2,9 +2,8 @@
 //!
 //! They interpolate at 0, ±A, ±B and infinity. These points lose several times less precision than ±1 and ±2.
 
-use std::ops::{Add, Mul, Sub};
+use super::lanes::Lanes;
 
-pub(super) const LANES: usize = 8;
 /// The side of a patch of output, and of the input that it needs.
 pub(super) const PATCH: usize = 4;
 pub(super) const SPAN: usize = PATCH + 2;
@@ -13,58 +12,6 @@ const A: f32 = 0.625;
 const B: f32 = 1.5;
 const AA: f32 = A * A;
 const BB: f32 = B * B;
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Lanes(pub [f32; LANES]);
-
-impl Lanes {
-    #[inline(always)]
-    pub fn load(source: &[f32]) -> Self {
-        let mut lanes = Self::default();
-        lanes.0.copy_from_slice(&source[..LANES]);
-        lanes
-    }
-
-    #[inline(always)]
-    pub fn store(self, target: &mut [f32]) {
-        target[..LANES].copy_from_slice(&self.0);
-    }
-
-    #[inline(always)]
-    pub fn combine(mut self, other: Self, operation: impl Fn(f32, f32) -> f32) -> Self {
-        for lane in 0..LANES {
-            self.0[lane] = operation(self.0[lane], other.0[lane]);
-        }
-        self
-    }
-}
-
-impl Add for Lanes {
-    type Output = Self;
-
-    #[inline(always)]
-    fn add(self, other: Self) -> Self {
-        self.combine(other, Add::add)
-    }
-}
-
-impl Sub for Lanes {
-    type Output = Self;
-
-    #[inline(always)]
-    fn sub(self, other: Self) -> Self {
-        self.combine(other, Sub::sub)
-    }
-}
-
-impl Mul<f32> for Lanes {
-    type Output = Self;
-
-    #[inline(always)]
-    fn mul(self, factor: f32) -> Self {
-        self.combine(Self([factor; LANES]), Mul::mul)
-    }
-}
 
 /// Applies a transform of one axis to the columns, then to the rows.
 #[inline(always)]

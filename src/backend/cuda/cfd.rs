@@ -54,12 +54,24 @@ pub(super) fn csbn(context: &mut Context, norm: &Norm, map: Shape) -> Result<Ker
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct DeviceExcitation {
+pub(super) struct DeviceExcitation {
     squeeze: Address,
     squeeze_bias: Address,
     expand: Address,
     expand_bias: Address,
     hidden: u64,
+}
+
+impl DeviceExcitation {
+    pub fn upload(context: &mut Context, Excitation { squeeze, expand }: &Excitation) -> Result<Self> {
+        Ok(Self {
+            squeeze: context.upload_as_fp16(&squeeze.weight)?,
+            squeeze_bias: context.upload(&squeeze.bias)?,
+            expand: context.upload_as_fp16(&expand.weight)?,
+            expand_bias: context.upload(&expand.bias)?,
+            hidden: squeeze.bias.len() as u64,
+        })
+    }
 }
 
 pub(super) fn split(context: &mut Context, excitations: &[Excitation], cin: &Norm) -> Result<Kernel> {
@@ -80,14 +92,8 @@ pub(super) fn split(context: &mut Context, excitations: &[Excitation], cin: &Nor
         is_split_twice: (excitations.len() == 2).into(),
         ..Arguments::zeroed()
     };
-    for (uploaded, Excitation { squeeze, expand }) in constants.excitations.iter_mut().zip(excitations) {
-        *uploaded = DeviceExcitation {
-            squeeze: context.upload_as_fp16(&squeeze.weight)?,
-            squeeze_bias: context.upload(&squeeze.bias)?,
-            expand: context.upload_as_fp16(&expand.weight)?,
-            expand_bias: context.upload(&expand.bias)?,
-            hidden: squeeze.bias.len() as u64,
-        };
+    for (uploaded, excitation) in constants.excitations.iter_mut().zip(excitations) {
+        *uploaded = DeviceExcitation::upload(context, excitation)?;
     }
     Ok(Box::new(move |bound| {
         let arguments = Arguments { moments: bound.inputs[0], output: bound.output, ..constants };
@@ -119,7 +125,7 @@ pub(super) fn cin(map: Shape) -> Kernel {
 
 pub(super) fn normalise(map: Shape) -> Kernel {
     Box::new(move |bound| {
-        let (input, moments, residual) = (bound.inputs[0], bound.inputs[1], bound.inputs.get(2).copied().unwrap_or(0));
+        let [input, moments, residual] = bound.inputs_or_null();
         let arguments = RewriteArguments { input, moments, split: 0, residual, output: bound.output, size: map.into() };
         slice::rewrite("normalise", map, bound.batch, arguments)
     })

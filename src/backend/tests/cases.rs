@@ -5,7 +5,8 @@ use half::f16;
 
 use crate::container::Tensor;
 use crate::model::graph::{
-    Activation, Adapter, Affine, Excitation, Filter, Norm, Shape, SpatialGate, Statistics, Window,
+    Activation, Adapter, Affine, Depthwise, Excitation, Filter, InstanceNorm, Norm, Pooling, Shape, SpatialGate,
+    Statistics, Window,
 };
 use crate::plan::{Conv, Operator, Router, Step, Value, route, table};
 
@@ -222,10 +223,71 @@ impl Maker {
             [(3.0, 0.0, 0.0), (3.0, 50.0, 0.0), (3.0, 1000.0, 0.0), (2.7, 0.0, 60.0), (3.0, -5.0, 1.0)]
         {
             let inputs = vec![self.map(map, centre, reach)];
-            self.add(&format!("about {centre}±{reach}"), Operator::Gem { exponent }, inputs, Shape::rows(1, c));
+            self.add(
+                &format!("about {centre}±{reach}"),
+                Operator::Pool { pooling: Pooling::Gem { exponent }, as_vector: true },
+                inputs,
+                Shape::rows(1, c),
+            );
         }
         let (neck, inputs) = (self.affine(c, c, 2.0), vec![self.table(Shape::rows(1, c), 0.0, 500.0)]);
         self.add("", Operator::Embedding { neck }, inputs, Shape::rows(1, c));
+    }
+
+    fn light_layers(&mut self, map: Shape) {
+        let (c, x) = (map.channels, self.map(map, 2.0, 30.0));
+        let tall = Window { height: 5, width: 2, stride: 3, padding: 1 };
+        for (window, has_residual) in [
+            (square(3, 1, 1), false),
+            (square(3, 1, 1), true),
+            (square(2, 2, 0), false),
+            (Window::POINT, true),
+            (tall, false),
+        ] {
+            let Some(to) = window.slide(map, c) else { continue };
+            let filter = Depthwise {
+                window,
+                affine: self.affine(window.height * window.width * c, c, 1.0),
+                is_rectified: !has_residual,
+            };
+            let inputs = [x.clone()].into_iter().chain(has_residual.then(|| self.map(to, 0.0, 9.0))).collect();
+            self.add(&format!("{window:?}"), Operator::Depthwise(filter), inputs, to);
+        }
+
+        let lines = Shape::rows(table::LINE_ROWS, c);
+        for (normalised, centre) in [(c, 250.0), (c / 2, 0.0)] {
+            let (norm, input) = (
+                InstanceNorm { affine: self.affine(normalised, normalised, 2.0), epsilon: 1e-3 },
+                self.map(map, centre, 2.0),
+            );
+            self.add(&format!("{normalised} channels"), Operator::Standardise(norm), vec![input], lines);
+        }
+        let hidden = c.div_ceil(16);
+        let excitation = Excitation {
+            squeeze: self.affine(hidden * c, hidden, 0.3 / (c as f32).sqrt()),
+            expand: self.affine(hidden * c, c, 0.5),
+        };
+        self.add("", Operator::Gate(excitation), vec![x.clone()], lines);
+        let (line, residual) = (self.table(lines, 0.0, 2.0), self.map(map, 0.0, 9.0));
+        self.add("alone", Operator::Rescale { is_rectified: false }, vec![x.clone(), line.clone()], map);
+        self.add("with a residual", Operator::Rescale { is_rectified: true }, vec![x.clone(), line, residual], map);
+
+        let (second, negative) = (self.map(Shape { channels: 16, ..map }, 0.0, 9.0), self.map(map, -40.0, 30.0));
+        self.add("", Operator::Concat, vec![x, second], Shape { channels: c + 16, ..map });
+        for (pooling, as_vector) in [(Pooling::Mean, true), (Pooling::Mean, false), (Pooling::Max, false)] {
+            self.add(
+                &format!("{pooling:?}"),
+                Operator::Pool { pooling, as_vector },
+                vec![negative.clone()],
+                Shape::rows(1, c),
+            );
+        }
+        if c < 200 {
+            let (thirds, gram) = (self.map(Shape { channels: 3 * c, ..map }, 0.5, 2.0), Shape::rows(c, c));
+            self.add("", Operator::Gram, vec![thirds.clone()], gram);
+            let inputs = vec![thirds, self.table(gram, 0.0, 1.0)];
+            self.add("", Operator::Spread, inputs, map);
+        }
     }
 
     fn per_pixel(&mut self, map: Shape) {
@@ -235,6 +297,9 @@ impl Maker {
             if let Some(to) = window.slide(map, map.channels) {
                 self.add(&format!("{window:?}"), Operator::MaxPool(window), vec![x.clone()], to);
             }
+        }
+        if let Some(to) = square(3, 2, 0).slide_over_edge(map) {
+            self.add("over the edge", Operator::MaxPool(square(3, 2, 0)), vec![x.clone()], to);
         }
         self.add("", Operator::PixelSummary, vec![x.clone()], summary);
         for is_complement in [false, true] {
@@ -257,9 +322,10 @@ pub fn all() -> Vec<Case> {
     maker.linears();
     maker.transformer();
     maker.routes();
-    for map in [shape(1, 1, 8), shape(37, 31, 24), shape(9, 5, 136), shape(3, 2, 2056)] {
+    for map in [shape(1, 1, 8), shape(37, 31, 24), shape(10, 5, 136), shape(3, 2, 2056)] {
         maker.per_channel(map);
         maker.per_pixel(map);
+        maker.light_layers(map);
     }
     // More pixels than a block of `csbn_narrow` holds.
     maker.per_channel(shape(57, 56, 8));

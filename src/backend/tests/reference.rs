@@ -1,10 +1,14 @@
 //! The truth for each operator: plain loops in f64, over one image.
 
-use crate::model::graph::{Activation, Excitation, Norm, Shape, Statistics, Window};
+use crate::model::graph::{Activation, Excitation, Norm, Pooling, Shape, Statistics, Window};
 use crate::plan::{Conv, Operator, Step, route, table};
 
 fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
+}
+
+fn rectified(is_rectified: bool, x: f64) -> f64 {
+    if is_rectified { x.max(0.0) } else { x }
 }
 
 fn wide(values: &[f32]) -> Vec<f64> {
@@ -169,7 +173,51 @@ pub fn run(step: &Step, inputs: &[&[f32]], domain_row: usize) -> Vec<f64> {
             let mask = inputs[1][i % channels] * sigmoid(products.sum::<f64>() + f64::from(gate.bias));
             x[i] * if *is_complement { 1.0 - mask } else { mask }
         }),
-        &Operator::Gem { exponent } => each(&|c| {
+        Operator::Depthwise(filter) => each(&|i| {
+            let (c, window) = (i % channels, filter.window);
+            let weight =
+                |ky: usize, kx: usize| f64::from(filter.affine.weight[(ky * window.width + kx) * channels + c]);
+            let sum: f64 = taps(window, from, to, i / channels)
+                .map(|(ky, kx, pixel)| weight(ky, kx) * x[pixel * channels + c])
+                .sum();
+            rectified(
+                filter.is_rectified,
+                sum + f64::from(filter.affine.bias[c]) + inputs.get(1).map_or(0.0, |residual| residual[i]),
+            )
+        }),
+        Operator::Standardise(norm) => {
+            let of_channel = |c: usize| {
+                let Some(&weight) = norm.affine.weight.get(c) else { return vec![1.0, 0.0] };
+                let (mean, variance) = mean_and_variance(&column(0, c));
+                let scale = f64::from(weight) / (variance + f64::from(norm.epsilon)).sqrt();
+                vec![scale, f64::from(norm.affine.bias[c]) - scale * mean]
+            };
+            table_of((0..channels).map(of_channel).collect())
+        }
+        Operator::Gate(excitation) => {
+            let means: Vec<_> = (0..channels).map(|c| mean_and_variance(&column(0, c)).0).collect();
+            [excite(excitation, &means), vec![0.0; channels]].concat()
+        }
+        &Operator::Rescale { is_rectified } => each(&|i| {
+            let (scale, shift) = (inputs[1][i % channels], inputs[1][channels + i % channels]);
+            rectified(is_rectified, scale * x[i] + shift + inputs.get(2).map_or(0.0, |residual| residual[i]))
+        }),
+        Operator::Gram => each(&|i| {
+            let width = to.channels;
+            dot(&column(0, width + i / width), &column(0, 2 * width + i % width)) / from.pixels() as f64
+        }),
+        Operator::Spread => each(&|i| {
+            let (width, theta) = (to.channels, &x[i / to.channels * channels..]);
+            (0..width).map(|row| theta[row] * inputs[1][row * width + i % width]).sum()
+        }),
+        Operator::Concat => x
+            .chunks(channels)
+            .zip(inputs[1].chunks(to.channels - channels))
+            .flat_map(|(a, b)| [a, b].concat())
+            .collect(),
+        Operator::Pool { pooling: Pooling::Mean, .. } => each(&|c| mean_and_variance(&column(0, c)).0),
+        Operator::Pool { pooling: Pooling::Max, .. } => each(&|c| column(0, c).into_iter().fold(f64::MIN, f64::max)),
+        &Operator::Pool { pooling: Pooling::Gem { exponent }, .. } => each(&|c| {
             let powers: Vec<_> = column(0, c).iter().map(|x| x.max(1e-6).powf(exponent.into())).collect();
             mean_and_variance(&powers).0.powf(1.0 / f64::from(exponent))
         }),

@@ -33,6 +33,11 @@ impl Launch {
         Self { kernel, grid, threads, shared_bytes: 0, arguments }
     }
 
+    /// Repeats the grid along z.
+    pub fn with_layers(self, layers: usize) -> Self {
+        Self { grid: [self.grid[0], self.grid[1], layers], ..self }
+    }
+
     pub fn with_shared_bytes(self, shared_bytes: usize) -> Self {
         Self { shared_bytes, ..self }
     }
@@ -45,6 +50,12 @@ pub(crate) struct Bindings<'a> {
     pub output: Address,
     /// One `i32` for each image.
     pub domain_rows: Address,
+}
+
+impl Bindings<'_> {
+    pub fn inputs_or_null<const N: usize>(&self) -> [Address; N] {
+        std::array::from_fn(|index| self.inputs.get(index).copied().unwrap_or(0))
+    }
 }
 
 /// A step whose constants are on the device.

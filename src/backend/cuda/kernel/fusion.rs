@@ -5,7 +5,7 @@
 use crate::backend::cuda::context::{Context, Variants};
 use crate::backend::cuda::conv::{Rectified, chain, stem};
 use crate::error::Result;
-use crate::model::graph::Window;
+use crate::model::graph::{Pooling, Window};
 use crate::plan::{Operator, Plan, Step};
 
 pub(super) struct Fused {
@@ -35,10 +35,10 @@ pub(super) fn starting_at(context: &mut Context, plan: &Plan, first: usize) -> R
         }
     }
     if let Operator::Cin = step.operator {
-        if let Operator::Gem { exponent } = next.operator
+        if let Operator::Pool { pooling: Pooling::Gem { exponent }, as_vector } = next.operator
             && is_read_by_next_alone
         {
-            return fused(2, "cin+gem", super::cin_gem(exponent, step.output.shape));
+            return fused(2, "cin+gem", super::pool::cin_gem(exponent, as_vector, step.output.shape));
         }
         if let Some(conv) = Rectified::pointwise_after(step, Some(next)).filter(Rectified::has_no_shortcut)
             && let Some(family) = chain::cin_conv_tiles(conv)

@@ -1,10 +1,10 @@
 //! Turns the stored graph into a validated one. What passes here cannot take a kernel out of bounds.
 
+mod filters;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::graph::{
-    Activation, Affine, Cfd, Filter, HEAD_SIZE, Node, Op, Product, Shape, Statistics, Window, reader_counts,
-};
+use super::graph::{Affine, Cfd, HEAD_SIZE, InstanceNorm, Node, Op, Pooling, Shape, Statistics, Window, reader_counts};
 use super::parameters::{Parameters, bad_values};
 use super::schema::{self, Domain, InputSpec};
 use crate::error::{FormatError, Result};
@@ -13,6 +13,7 @@ const MAX_INPUT_SIDE: usize = 2048;
 const MAX_NODES: usize = 4096;
 const MAX_CHANNELS: usize = 4096;
 const MAX_WINDOW: usize = 16;
+const MAX_NON_LOCAL_WIDTH: usize = 1024;
 const MAX_TOKENS: usize = 512;
 const MAX_MAP_VALUES: usize = 1 << 26;
 /// Kernels move eight channels at a time.
@@ -51,7 +52,7 @@ pub(super) fn resolve(
         return Err(FormatError::Metadata { key: "graph", cause });
     }
     let shape = Shape { height: input.height, width: input.width, channels: 3 };
-    let image = Node { name: "image".into(), op: Op::Image, input: 0, shape };
+    let image = Node { name: "image".into(), op: Op::Image, input: 0, second: None, shape };
     let mut resolver = Resolver { parameters, nodes: vec![image], indices: HashMap::from([("image", 0)]), current: "" };
     for node in stored {
         resolver.push(node)?;
@@ -88,24 +89,60 @@ impl<'a> Resolver<'a> {
         self.current = &stored.name;
         let input = self.input_of(stored)?;
         let from = self.nodes[input].shape;
+        let second = stored.op.second().map(|name| self.earlier(name)).transpose()?;
         let (op, shape) = match &stored.op {
             schema::Op::Conv(conv) => self.conv(conv, from)?,
-            &schema::Op::MaxPool { kernel, stride, padding } => {
-                self.require(padding <= kernel / 2, "its padding is more than half its kernel")?;
-                let window = Window { height: kernel, width: kernel, stride, padding };
-                (Op::MaxPool(window), self.slide(window, from, from.channels)?)
+            &schema::Op::MaxPool { kernel, stride, padding, ceil } => {
+                let (window, whole) = self.pool_window(kernel, stride, padding, from)?;
+                (Op::MaxPool(window), window.slide_over_edge(from).filter(|_| ceil == Some(true)).unwrap_or(whole))
+            }
+            &schema::Op::AveragePool { kernel, stride, padding } => self.average_pool(kernel, stride, padding, from)?,
+            schema::Op::Affine { weight, bias, activation, .. } => {
+                (self.affine(weight, bias, *activation, from)?, from)
+            }
+            &schema::Op::InstanceNorm { ref weight, ref bias, epsilon, activation, .. } => {
+                self.check_epsilon(epsilon)?;
+                let weight = self.parameters.tensor(weight, &[None])?.values();
+                self.require(weight.len() <= from.channels, "it has more weights than its input has channels")?;
+                let affine = Affine { bias: self.parameters.vector(bias, weight.len())?, weight };
+                (
+                    Op::InstanceNorm {
+                        norm: InstanceNorm { affine, epsilon },
+                        is_rectified: self.is_rectified(activation)?,
+                    },
+                    from,
+                )
+            }
+            schema::Op::Gate { fc1, fc2, .. } => (Op::Gate(self.parameters.excitation(fc1, fc2, from.channels)?), from),
+            schema::Op::NonLocal {} => {
+                let fits =
+                    from.channels.is_multiple_of(3 * CHANNEL_MULTIPLE) && from.channels <= 3 * MAX_NON_LOCAL_WIDTH;
+                self.require(fits, format!("a third of its input's channels must be a multiple of {CHANNEL_MULTIPLE}, up to {MAX_NON_LOCAL_WIDTH}"))?;
+                (Op::NonLocal, Shape { channels: from.channels / 3, ..from })
+            }
+            schema::Op::Concat { second } => {
+                let channels = from.channels + self.nodes[self.earlier(second)?].shape.channels;
+                self.check_channels(channels)?;
+                (Op::Concat, Shape { channels, ..from })
+            }
+            schema::Op::GlobalPool { kind } => {
+                let pooling = match kind {
+                    schema::PoolKind::Mean => Pooling::Mean,
+                    schema::PoolKind::Max => Pooling::Max,
+                };
+                (Op::Pool(pooling), Shape::rows(1, from.channels))
             }
             schema::Op::Cfd { csbn, splits, cin } => {
                 (self.cfd(csbn.as_ref(), splits, cin.as_ref(), from.channels)?, from)
             }
             schema::Op::Gem { p } => match self.parameters.vector(p, 1)?[0] {
-                exponent if exponent > 0.0 => (Op::Gem { exponent }, Shape::rows(1, from.channels)),
+                exponent if exponent > 0.0 => (Op::Pool(Pooling::Gem { exponent }), Shape::rows(1, from.channels)),
                 exponent => return Err(bad_values(p, format!("is {exponent}, but GeM's exponent must be positive"))),
             },
             schema::Op::Linear(linear) => self.linear(linear, from)?,
             schema::Op::Tokens { class_token, positions } => self.tokens(class_token, positions, from)?,
             &schema::Op::LayerNorm { ref weight, ref bias, epsilon } => {
-                self.require(epsilon > 0.0 && epsilon.is_finite(), "its epsilon must be positive")?;
+                self.check_epsilon(epsilon)?;
                 let names = schema::Affine { weight: weight.clone(), bias: bias.clone() };
                 (Op::LayerNorm { affine: self.parameters.affine(&names, from.channels)?, epsilon }, from)
             }
@@ -127,9 +164,19 @@ impl<'a> Resolver<'a> {
                 (Op::Embedding { neck: neck.unwrap_or_else(|| Affine::uniform(from.channels, 1.0, 0.0)) }, from)
             }
         };
+        if let Some(second) = second {
+            let found = self.nodes[second].shape;
+            let (role, needed) = match op {
+                Op::Concat => ("second input", Shape { channels: found.channels, ..shape }),
+                _ => ("residual", shape),
+            };
+            let fits = self.is_feature_map(second) && found == needed;
+            self.require(fits, format!("its {role} must be a feature map of {needed:?}, but is {found:?}"))?;
+        }
+        self.require(shape.len() <= MAX_MAP_VALUES, format!("its output has more than {MAX_MAP_VALUES} values"))?;
         let is_new = self.indices.insert(&stored.name, self.nodes.len()).is_none();
         self.require(is_new, "an earlier node has the same name")?;
-        self.nodes.push(Node { name: stored.name.clone(), op, input, shape });
+        self.nodes.push(Node { name: stored.name.clone(), op, input, second, shape });
         Ok(())
     }
 
@@ -138,7 +185,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn is_feature_map(&self, node: usize) -> bool {
-        !matches!(self.nodes[node].op, Op::Image | Op::Gem { .. } | Op::Embedding { .. })
+        !matches!(self.nodes[node].op, Op::Image | Op::Embedding { .. })
     }
 
     fn input_of(&self, stored: &schema::Node) -> Result<usize, FormatError> {
@@ -161,48 +208,20 @@ impl<'a> Resolver<'a> {
         self.require(in_range, format!("its kernel and stride must be from 1 to {MAX_WINDOW}"))?;
         self.require(window.padding < window.height.min(window.width), "its padding must be less than its kernel")?;
         let too_small = || self.fault(format!("its {}x{} input is smaller than its kernel", from.height, from.width));
-        let shape = window.slide(from, channels).ok_or_else(too_small)?;
-        self.require(shape.len() <= MAX_MAP_VALUES, format!("its output has more than {MAX_MAP_VALUES} values"))?;
-        Ok(shape)
+        window.slide(from, channels).ok_or_else(too_small)
     }
 
-    fn conv(&mut self, conv: &schema::Conv, from: Shape) -> Result<(Op, Shape), FormatError> {
-        let weight = self.parameters.tensor(&conv.weight, &[None, Some(from.channels), None, None])?;
-        let window =
-            Window { height: weight.shape[2], width: weight.shape[3], stride: conv.stride, padding: conv.padding };
-        self.product(Filter { weight, window }, from, &conv.bias, conv.residual.as_deref(), conv.activation)
-    }
-
-    fn linear(&mut self, linear: &schema::Linear, from: Shape) -> Result<(Op, Shape), FormatError> {
-        let weight = self.parameters.tensor(&linear.weight, &[None, Some(from.channels)])?;
-        let filter = Filter { weight, window: Window::POINT };
-        self.product(filter, from, &linear.bias, linear.residual.as_deref(), linear.activation)
-    }
-
-    fn product(
-        &mut self,
-        filter: Filter,
-        from: Shape,
-        bias: &str,
-        residual: Option<&str>,
-        activation: Option<Activation>,
-    ) -> Result<(Op, Shape), FormatError> {
-        let channels = filter.weight.shape[0];
+    fn check_channels(&self, channels: usize) -> Result<(), FormatError> {
         self.require(
             channels.is_multiple_of(CHANNEL_MULTIPLE) && channels <= MAX_CHANNELS,
             format!(
                 "it has {channels} output channels; a multiple of {CHANNEL_MULTIPLE} up to {MAX_CHANNELS} is needed"
             ),
-        )?;
-        let shape = self.slide(filter.window, from, channels)?;
-        let residual = residual.map(|name| self.earlier(name)).transpose()?;
-        if let Some(residual) = residual {
-            let found = self.nodes[residual].shape;
-            let fits = self.is_feature_map(residual) && found == shape;
-            self.require(fits, format!("its residual must be a feature map of {shape:?}, but is {found:?}"))?;
-        }
-        let bias = self.parameters.vector(bias, channels)?;
-        Ok((Op::Product(Box::new(Product { filter, bias, residual, activation, adapters: None })), shape))
+        )
+    }
+
+    fn check_epsilon(&self, epsilon: f32) -> Result<(), FormatError> {
+        self.require(epsilon > 0.0 && epsilon.is_finite(), "its epsilon must be positive")
     }
 
     fn attach(&mut self, name: &'a str, is_linear: bool, names: &schema::Adapters) -> Result<(), FormatError> {
@@ -248,7 +267,10 @@ impl<'a> Resolver<'a> {
         let parameters = &mut self.parameters;
         let cfd = Cfd {
             csbn: parameters.norm(csbn, channels)?,
-            splits: splits.iter().map(|split| parameters.excitation(split, channels)).collect::<Result<_, _>>()?,
+            splits: splits
+                .iter()
+                .map(|split| parameters.excitation(&split.fc1, &split.fc2, channels))
+                .collect::<Result<_, _>>()?,
             spatial_gates: spatial.iter().map(|names| parameters.spatial_gate(names)).collect::<Result<_, _>>()?,
             cin: parameters.norm(cin, channels)?,
         };
