@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -14,23 +15,35 @@ def _conv(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Conv2d:
     return conv
 
 
+class Ibn(nn.Module):
+    """IBN-a: an instance norm on the first half of the channels, and a batch norm on the rest."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.IN, self.BN = nn.InstanceNorm2d(channels // 2, affine=True), nn.BatchNorm2d(channels // 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, second = x.chunk(2, dim=1)
+        return torch.cat([self.IN(first), self.BN(second)], dim=1)
+
+
 class ResidualBlock(nn.Module):
     """Convolutions given as (channels, kernel, stride), each with a batch norm, around a shortcut."""
 
-    def __init__(self, inputs: int, layers: list[tuple[int, int, int]]) -> None:
+    def __init__(self, inputs: int, layers: list[tuple[int, int, int]], ibn: bool = False) -> None:
         super().__init__()
         self.depth = len(layers)
         channels = inputs
         for number, (outputs, kernel, stride) in enumerate(layers, start=1):
             self.add_module(f"conv{number}", _conv(channels, outputs, kernel, stride))
-            self.add_module(f"bn{number}", nn.BatchNorm2d(outputs))
+            self.add_module(f"bn{number}", Ibn(outputs) if ibn and number == 1 else nn.BatchNorm2d(outputs))
             channels = outputs
         stride = max(stride for _, _, stride in layers)
         self.downsample = None
         if stride != 1 or channels != inputs:
             self.downsample = nn.Sequential(_conv(inputs, channels, 1, stride), nn.BatchNorm2d(channels))
 
-    def branch(self) -> list[ConvAndNorm]:
+    def branch(self) -> list[tuple[nn.Conv2d, nn.BatchNorm2d | Ibn]]:
         return [(getattr(self, f"conv{n}"), getattr(self, f"bn{n}")) for n in range(1, self.depth + 1)]
 
     def forward(self, x: Tensor) -> Tensor:
@@ -44,8 +57,9 @@ class ResidualBlock(nn.Module):
 class ResNet(nn.Module):
     """The stem and four stages. The caller runs them, to put its own modules in between."""
 
-    def __init__(self, arch: str, width: int) -> None:
+    def __init__(self, arch: str, width: int, stem: str = "relu", max_pool: str = "padded", ibn: bool = False) -> None:
         super().__init__()
+        self.stem_relu, self.ceil = stem == "relu", max_pool == "ceil"
         self.conv1 = _conv(3, width, 7, 2)
         self.bn1 = nn.BatchNorm2d(width)
         self.stage_channels: list[int] = []
@@ -62,13 +76,16 @@ class ResNet(nn.Module):
                     if bottleneck
                     else [(inner, 3, step), (inner, 3, 1)]
                 )
-                blocks.append(ResidualBlock(channels, layers))
+                blocks.append(ResidualBlock(channels, layers, ibn and stage < 3))
                 channels = layers[-1][0]
             self.add_module(f"layer{stage + 1}", nn.Sequential(*blocks))
             self.stage_channels.append(channels)
 
     def stem(self, images: Tensor) -> Tensor:
-        return functional.max_pool2d(self.bn1(self.conv1(images)).relu_(), 3, 2, 1)
+        x = self.bn1(self.conv1(images))
+        return functional.max_pool2d(
+            x.relu_() if self.stem_relu else x, 3, 2, 0 if self.ceil else 1, ceil_mode=self.ceil
+        )
 
     def stages(self) -> list[nn.Sequential]:
         return [getattr(self, f"layer{number}") for number in (1, 2, 3, 4)]

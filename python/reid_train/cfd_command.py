@@ -22,11 +22,11 @@ from .errors import InputError
 from .export import export
 from .objective import LOSS_NAMES
 from .optimisers import OPTIMISERS
-from .options import add_network_options, backbone_file, given_fields, input_format, listed, number
+from .options import add_network_options, backbone_file, given_fields, listed, network_to_build, number
 from .recipe import RECIPES, Recipe
 from .run_folder import RunFolder
 from .trainer import Trainer
-from .variant import InputFormat, Variant
+from .variant import Variant
 
 GPU_WORKERS = 4
 LOG_FILE_INTERVAL_SECONDS = 30
@@ -140,8 +140,7 @@ def _train(trainer: Trainer, folder: RunFolder, save_every: int) -> None:
 def run(arguments: argparse.Namespace) -> int:
     engine = find_engine(arguments.engine)
     domains = load_domains(arguments.data, arguments.with_test_people, arguments.cameras_as_domains)
-    variant = Variant(**given_fields(arguments, Variant), domains=len(domains))
-    form = input_format(arguments, InputFormat())
+    variant, form = network_to_build(arguments, given_fields(arguments, Variant) | {"domains": len(domains)})
     device = _device(arguments.device)
     workers = arguments.workers
     if workers is None:

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,11 @@ from .variant import Variant
 
 NETWORK_PREFIXES = ("backbone.", "cfd.", "pool.", "neck.")
 WRAPPER_KEYS = ("state_dict", "model")
+# The fields of a Variant that its tensors do not show, and its metadata does.
+RECORDED_FIELDS = ("stem", "max_pool")
 
 
-def _damaged(path: Path, error: Exception) -> InputError:
+def damaged(path: Path, error: Exception) -> InputError:
     reason = str(error).partition("\n")[0] or type(error).__name__
     return InputError(f"{path}: damaged, or not a checkpoint: {reason}")
 
@@ -29,7 +32,7 @@ def read_pickle(path: Path) -> Any:
     except pickle.UnpicklingError as error:
         raise InputError(f"{path}: damaged, or holds pickled objects, which can run code and are refused") from error
     except (RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
-        raise _damaged(path, error) from error
+        raise damaged(path, error) from error
 
 
 def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -41,7 +44,7 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
             with safe_open(path, "pt") as file:
                 content, metadata = {name: file.get_tensor(name) for name in list(file.keys())}, file.metadata() or {}
         except (SafetensorError, OSError) as error:
-            raise _damaged(path, error) from error
+            raise damaged(path, error) from error
     else:
         content = read_pickle(path)
         metadata = (
@@ -55,6 +58,40 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     return {str(name).removeprefix("module."): value for name, value in content.items()}, metadata
 
 
+def read_metadata(path: Path) -> dict[str, str]:
+    """A safetensors file's, without its tensors. Any other path has none."""
+    try:
+        with safe_open(path, "pt") as file:
+            return file.metadata() or {}
+    except (SafetensorError, OSError):
+        return {}
+
+
+def check_tensor(
+    tensors: dict[str, Tensor], name: str, shape: Sequence[int | None], source: Path, fitting: str | None = None
+) -> Tensor:
+    """The tensor, if it is sound. None stands for any length; `fitting` names what the lengths came from."""
+    if name not in tensors:
+        raise InputError(f"{source}: tensor {name} is missing")
+    value = tensors[name]
+    if value.ndim != len(shape) or any(
+        has == 0 or needs not in (None, has) for has, needs in zip(value.shape, shape, strict=True)
+    ):
+        expected = str(list(shape)).replace("None", "any") + (f" to fit {fitting}" if fitting else "")
+        raise InputError(f"{source}: tensor {name} has shape {list(value.shape)}, expected {expected}")
+    if not value.float().isfinite().all():
+        raise InputError(f"{source}: tensor {name} is not finite")
+    if name.endswith("running_var") and (value < 0).any():
+        raise InputError(f"{source}: tensor {name} holds a negative variance")
+    return value
+
+
+def refuse_unused(names: Collection[str], source: Path) -> None:
+    if names:
+        others = f" (nor are {len(names) - 1} more)" if len(names) > 1 else ""
+        raise InputError(f"{source}: tensor {min(names)} is not used by this network{others}")
+
+
 def load_exactly(module: nn.Module, tensors: dict[str, Tensor], source: Path) -> None:
     """Loads every tensor that the module has, and accepts no other."""
     wanted, given = (
@@ -62,19 +99,8 @@ def load_exactly(module: nn.Module, tensors: dict[str, Tensor], source: Path) ->
         for state in (module.state_dict(), tensors)
     )
     for name, slot in wanted.items():
-        if name not in given:
-            raise InputError(f"{source}: tensor {name} is missing")
-        if given[name].shape != slot.shape:
-            raise InputError(
-                f"{source}: tensor {name} has shape {list(given[name].shape)}, expected {list(slot.shape)}"
-            )
-        if not given[name].float().isfinite().all():
-            raise InputError(f"{source}: tensor {name} is not finite")
-        if name.endswith("running_var") and (given[name] < 0).any():
-            raise InputError(f"{source}: tensor {name} holds a negative variance")
-    if unused := sorted(given.keys() - wanted.keys()):
-        others = f" (nor are {len(unused) - 1} more)" if len(unused) > 1 else ""
-        raise InputError(f"{source}: tensor {unused[0]} is not used by this network{others}")
+        check_tensor(given, name, slot.shape, source)
+    refuse_unused(given.keys() - wanted.keys(), source)
     module.load_state_dict(given, strict=False)
 
 
@@ -101,6 +127,7 @@ def infer_variant(tensors: dict[str, Tensor], source: Path) -> Variant:
         csbn=norm_in("csbn"),
         cin=norm_in("cin"),
         mask="sc" if found(r"cfd\.\d\.split\d\.spatial\.") else "c",
+        ibn=bool(found(r"backbone\.layer\d\.\d+\.bn1\.IN\.")),
     )
 
 
@@ -111,6 +138,7 @@ def load_network(path: Path, **overrides: Any) -> tuple[CfdNetwork, dict[str, st
         raise InputError(f"{path}: this is an exported model already, not a training checkpoint")
     # Anything under another prefix is a classifier head.
     tensors = {name: value for name, value in tensors.items() if name.startswith(NETWORK_PREFIXES)}
-    network = CfdNetwork(Variant(**vars(infer_variant(tensors, path)) | overrides))
+    recorded: dict[str, Any] = {name: metadata[name] for name in RECORDED_FIELDS if name in metadata}
+    network = CfdNetwork(Variant(**vars(infer_variant(tensors, path)) | recorded | overrides))
     load_exactly(network, tensors, path)
     return network.eval(), metadata

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from . import cfd_command, export_command, saner_command, vit_command
 from .bench import command as bench_command
 from .errors import InputError
+from .importing import command as import_command
 
 COMMANDS = {
     "cfd": (cfd_command, "train a CFD network on one or more domains, and export it"),
     "vit": (vit_command, "fine-tune a ReID vision transformer, and export it"),
     "saner": (saner_command, "train a ViT's forget and retain adapters, and write the model and its policy"),
     "export": (export_command, "write the engine's model file from a checkpoint, or from untrained weights"),
+    "import": (import_command, "write the engine's model file from another project's checkpoint, and check it"),
     "bench": (bench_command, "time the engine and PyTorch, ONNX Runtime, OpenVINO and TensorRT by turns"),
 }
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from .errors import InputError
@@ -19,6 +20,7 @@ from .variant import InputFormat
 CPU_PARITY_BOUND = 2e-4
 CUDA_PARITY_BOUND = 1e-2
 PARITY_IMAGES = 8
+NOT_CHECKED = "parity was not checked: reid-engine is not on PATH; give --engine or set REID_ENGINE"
 
 
 def find_engine(option: str | None) -> str | None:
@@ -38,6 +40,13 @@ def run_engine(engine: str, *arguments: object) -> str:
     return result.stdout
 
 
+def embed_on_cpu(engine: str, model: Path, images: Sequence[Path]) -> NDArray[np.float32]:
+    with tempfile.TemporaryDirectory() as scratch:
+        output = Path(scratch) / "embeddings.npy"
+        run_engine(engine, "embed", "-m", model, "--device", "cpu", *images, "-o", output)
+        return np.load(output)
+
+
 def parity_distance(engine: str, model: Path, form: InputFormat, images: Sequence[Path]) -> float:
     """The largest distance between the engine's embedding of an image and PyTorch's."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -45,18 +54,20 @@ def parity_distance(engine: str, model: Path, form: InputFormat, images: Sequenc
         copies = [Path(scratch) / f"{index:04}.png" for index in range(len(images))]
         for image, copy in zip(images, copies, strict=True):
             Image.fromarray(read_pixels(image, form).numpy()).save(copy)
-        output = Path(scratch) / "embeddings.npy"
-        run_engine(engine, "embed", "-m", model, "--device", "cpu", *copies, "-o", output)
-        return float(np.linalg.norm(np.load(output) - embed_files(model, copies), axis=1).max())
+        return float(np.linalg.norm(embed_on_cpu(engine, model, copies) - embed_files(model, copies), axis=1).max())
 
 
 def check_parity(engine: str | None, model: Path, form: InputFormat, images: Sequence[Path]) -> int:
     """Reports on a few of `images`, and returns the exit status."""
     if engine is None:
-        print("parity was not checked: reid-engine is not on PATH; give --engine or set REID_ENGINE", file=sys.stderr)
+        print(NOT_CHECKED, file=sys.stderr)
         return 0
-    distance = parity_distance(engine, model, form, images[:: max(len(images) // PARITY_IMAGES, 1)])
-    agrees = distance <= CPU_PARITY_BOUND
+    return report_parity(parity_distance(engine, model, form, images[:: max(len(images) // PARITY_IMAGES, 1)]))
+
+
+def report_parity(distance: float, bound: float = CPU_PARITY_BOUND) -> int:
+    """Returns the exit status."""
+    agrees = distance <= bound
     verdict = "agrees with" if agrees else "DIFFERS from"
-    print(f"the engine {verdict} PyTorch: distance {distance:.1e}, bound {CPU_PARITY_BOUND:.0e}", file=sys.stderr)
+    print(f"the engine {verdict} PyTorch: distance {distance:.1e}, bound {bound:.0e}", file=sys.stderr)
     return 0 if agrees else 1

@@ -9,8 +9,9 @@ from typing import Any
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from .backbone import ResidualBlock
+from .backbone import Ibn, ResidualBlock
 from .cfd import Calibrated, CfdModule, Cin, Csbn, InstanceNorm, SpatialGate, Split, scale_and_shift
 from .errors import InputError
 from .files import write_whole
@@ -21,8 +22,16 @@ FORMAT = "reid-engine-model"
 FORMAT_VERSION = "1"
 PRECISIONS = {"fp16": torch.float16, "fp32": torch.float32}
 ROW_FIELDS = {"weight": "weight", "bias": "bias", "mean": "running_mean", "variance": "running_var"}
+SOURCE_FIELDS = ("input", "residual", "second")
 
 Json = dict[str, Any]
+
+
+def fold(weight: Tensor, bias: Tensor, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
+    """A convolution that includes the scale and shift after it. Those may cover only its last channels."""
+    skipped = (len(weight) - len(scale), 0)
+    scale = functional.pad(scale, skipped, value=1)
+    return weight * scale.view(-1, 1, 1, 1), bias * scale + functional.pad(shift, skipped)
 
 
 class GraphWriter:
@@ -46,8 +55,7 @@ class GraphWriter:
         return {"weight": self.tensor(f"{name}.weight", weight, stored_as), "bias": self.tensor(f"{name}.bias", bias)}
 
     def folded_pair(self, name: str, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> Json:
-        scale, shift = scale_and_shift(norm)
-        return self.pair(name, conv.weight * scale.view(-1, 1, 1, 1), shift)
+        return self.pair(name, *fold(conv.weight, torch.zeros_like(conv.weight[:, 0, 0, 0]), *scale_and_shift(norm)))
 
     def node(self, name: str, op: str, source: str, **fields: Any) -> str:
         present = {key: value for key, value in fields.items() if value is not None}
@@ -59,15 +67,21 @@ class GraphWriter:
         return self.node(name, "conv", source, **pair, stride=conv.stride[0], padding=conv.padding[0], **fields)
 
     def block(self, name: str, source: str, block: ResidualBlock) -> str:
-        *inner, last = block.branch()
+        *inner, (last, last_norm) = block.branch()
+        assert isinstance(last_norm, nn.BatchNorm2d)
         x = shortcut = source
         for number, (conv, norm) in enumerate(inner, start=1):
-            x = self.conv(f"{name}.conv{number}", x, conv, norm, activation="relu")
+            if isinstance(norm, Ibn):
+                x, half = self.conv(f"{name}.conv{number}", x, conv, norm.BN), f"{name}.bn{number}.IN"
+                pair = self.pair(half, norm.IN.weight, norm.IN.bias)
+                x = self.node(half, "instance_norm", x, **pair, epsilon=norm.IN.eps, activation="relu")
+            else:
+                x = self.conv(f"{name}.conv{number}", x, conv, norm, activation="relu")
         if block.downsample is not None:
             projection, projection_norm = block.downsample
             assert isinstance(projection, nn.Conv2d) and isinstance(projection_norm, nn.BatchNorm2d)
             shortcut = self.conv(f"{name}.downsample", source, projection, projection_norm)
-        return self.conv(f"{name}.conv{block.depth}", x, *last, residual=shortcut, activation="relu")
+        return self.conv(f"{name}.conv{block.depth}", x, last, last_norm, residual=shortcut, activation="relu")
 
     def norm(self, name: str, norm: nn.Module) -> Json | None:
         if isinstance(norm, Csbn):
@@ -104,8 +118,9 @@ class GraphWriter:
         return self.node(name, "cfd", source, csbn=csbn, splits=splits, cin=self.norm(f"{name}.cin", module.cin))
 
     def network(self, network: CfdNetwork) -> None:
-        x = self.conv("conv1", "image", network.backbone.conv1, network.backbone.bn1, activation="relu")
-        x = self.node("maxpool", "max_pool", x, kernel=3, stride=2, padding=1)
+        activation, ceil = "relu" if network.backbone.stem_relu else None, network.backbone.ceil
+        x = self.conv("conv1", "image", network.backbone.conv1, network.backbone.bn1, activation=activation)
+        x = self.node("maxpool", "max_pool", x, kernel=3, stride=2, padding=0 if ceil else 1, ceil=ceil or None)
         modules = network.cfd_modules()
         for index, stage in enumerate(network.backbone.stages()):
             for number, block in enumerate(stage):

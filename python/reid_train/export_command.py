@@ -8,7 +8,7 @@ from pathlib import Path
 from .checkpoint import load_network
 from .errors import InputError
 from .export import PRECISIONS, export
-from .options import add_network_options, backbone_file, given_fields, input_format, listed, number
+from .options import add_network_options, backbone_file, given_fields, input_format, listed, network_to_build, number
 from .untrained import untrained_network
 from .variant import InputFormat, Variant
 
@@ -37,8 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.checkpoint is None:
         if names:
             stated.setdefault("domains", len(names))
-        variant = Variant(**stated)
-        form = input_format(arguments, InputFormat())
+        variant, form = network_to_build(arguments, stated)
         network = untrained_network(variant, form, backbone_file(arguments, variant), arguments.seed)
     else:
         if arguments.random or arguments.backbone:

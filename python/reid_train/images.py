@@ -8,6 +8,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from .errors import InputError
+from .opencv_resize import opencv_resize
 from .variant import InputFormat
 
 FILTERS = {"pillow-bilinear": Image.Resampling.BILINEAR, "pillow-bicubic": Image.Resampling.BICUBIC}
@@ -15,15 +16,22 @@ FILTERS = {"pillow-bilinear": Image.Resampling.BILINEAR, "pillow-bicubic": Image
 
 def resized_pixels(image: Image.Image, form: InputFormat) -> Tensor:
     """8-bit RGB as [height, width, 3]."""
-    return torch.from_numpy(np.array(image.convert("RGB").resize((form.width, form.height), FILTERS[form.resize])))
+    rgb = image.convert("RGB")
+    if form.resize.startswith("opencv"):
+        return torch.from_numpy(opencv_resize(np.array(rgb), form.height, form.width, form.resize == "opencv-cubic"))
+    return torch.from_numpy(np.array(rgb.resize((form.width, form.height), FILTERS[form.resize])))
+
+
+def read_image(path: Path) -> Image.Image:
+    try:
+        with Image.open(path) as image:
+            return ImageOps.exif_transpose(image).convert("RGB")
+    except (OSError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path}: cannot read the image: {error}") from error
 
 
 def read_pixels(path: Path, form: InputFormat) -> Tensor:
-    try:
-        with Image.open(path) as image:
-            return resized_pixels(ImageOps.exif_transpose(image), form)
-    except (OSError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path}: cannot read the image: {error}") from error
+    return resized_pixels(read_image(path), form)
 
 
 def unit_range(pixels: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from .cfd import EPSILON, CfdModule, Cin, Csbn, InstanceNorm, pixel_variance
 from .checkpoint import load_exactly, read_checkpoint
 from .errors import InputError
 from .network import CfdNetwork
+from .unfold import is_model, unfold
 from .variant import FULL_WIDTH, Variant
 
 HUB_BACKBONES = {"cfd-r18": "timm/resnet18.a1_in1k", "cfd-r50": "timm/resnet50.a1_in1k"}
@@ -48,6 +49,14 @@ def load_backbone(network: CfdNetwork, path: Path) -> None:
         norm.running_mean *= factor
         norm.running_var *= factor**2
         norm.weight.mul_(torch.sqrt(norm.running_var + norm.eps) / deviation)
+
+
+def start_backbone_from(network: CfdNetwork, path: Path, images: Tensor) -> None:
+    """`path` holds a state dict, or an imported model, whose batch norms are then fitted to `images`."""
+    if is_model(path):
+        unfold(network.backbone, path, images, CONV_DEVIATION)
+    else:
+        load_backbone(network, path)
 
 
 def _pass_through(norm: nn.Module, x: Tensor, gain: float) -> None:
@@ -121,7 +130,7 @@ def start_backbone_at_random(network: CfdNetwork, images: Tensor) -> None:
     """Fits the batch norms of a freshly built backbone to `images`. Weak branches keep a deep network from chaos."""
     for block in network.backbone.modules():
         if isinstance(block, ResidualBlock):
-            block.branch()[-1][1].weight.fill_(RANDOM_BRANCH_GAIN)
+            block.branch()[-1][1].get_parameter("weight").fill_(RANDOM_BRANCH_GAIN)
     modules, network.cfd = network.cfd, nn.ModuleDict()
     network.train()
     measure_statistics(network, [images], None)

@@ -35,7 +35,7 @@ class CfdNetwork(nn.Module):
     def __init__(self, variant: Variant) -> None:
         super().__init__()
         self.variant = variant
-        self.backbone = ResNet(variant.arch, variant.width)
+        self.backbone = ResNet(variant.arch, variant.width, variant.stem, variant.max_pool, variant.ibn)
         self.cfd = nn.ModuleDict()
         for index, channels in enumerate(self.backbone.stage_channels):
             if index + 1 in variant.stages:

@@ -7,7 +7,9 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from .errors import InputError
 from .initialise import imagenet_weights
+from .unfold import is_model, model_structure
 from .variant import ARCHITECTURES, CIN_CHOICES, CSBN_CHOICES, MASK_CHOICES, RESIZE_FILTERS, InputFormat, Variant
 
 Value = TypeVar("Value")
@@ -59,7 +61,12 @@ def add_network_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--size", type=size, metavar="HxW", help="input size (default: 384x128)")
     group.add_argument("--resize", choices=RESIZE_FILTERS, help="default: pillow-bilinear")
     start = group.add_mutually_exclusive_group()
-    start.add_argument("--backbone", type=Path, metavar="FILE", help="ResNet weights (default: ImageNet, from the hub)")
+    start.add_argument(
+        "--backbone",
+        type=Path,
+        metavar="FILE",
+        help="ResNet weights, or an imported ResNet (default: ImageNet, from the hub)",
+    )
     start.add_argument("--random", action="store_true", help="seeded random weights, with no download")
     group.add_argument("--seed", type=number(int, 0, 2**63), default=0, help="default: 0")
 
@@ -73,6 +80,15 @@ def given_fields(arguments: argparse.Namespace, settings: type) -> dict[str, Any
 def input_format(arguments: argparse.Namespace, base: InputFormat) -> InputFormat:
     height, width = arguments.size or (base.height, base.width)
     return replace(base, height=height, width=width, resize=arguments.resize or base.resize)
+
+
+def network_to_build(arguments: argparse.Namespace, stated: dict[str, Any]) -> tuple[Variant, InputFormat]:
+    """An imported backbone brings its structure, and its input unless options replace that."""
+    decided, form = model_structure(arguments.backbone) if is_model(arguments.backbone) else ({}, InputFormat())
+    for name, value in decided.items():
+        if stated.get(name, value) != value:
+            raise InputError(f"{arguments.backbone}: needs --{name} {value}, not {stated[name]}")
+    return Variant(**stated | decided), input_format(arguments, form)
 
 
 def backbone_file(arguments: argparse.Namespace, variant: Variant) -> Path | None:

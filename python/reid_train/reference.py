@@ -1,7 +1,7 @@
 """The oracle for the engine: an exported model file, run by the literal PyTorch layers."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .cfd import CfdModule, Cin, Csbn, DomainCounts, InstanceNorm, Split, per_channel
+from .cfd import CfdModule, Cin, Csbn, DomainCounts, InstanceNorm, Split, per_channel, pixel_mean, pixel_variance
 from .checkpoint import read_checkpoint
 from .errors import InputError
-from .export import FORMAT, FORMAT_VERSION, ROW_FIELDS, Json
+from .export import FORMAT, FORMAT_VERSION, ROW_FIELDS, SOURCE_FIELDS, Json
 from .images import normalise, read_pixels, unit_range
 from .network import Gem
 from .variant import InputFormat
@@ -21,6 +21,8 @@ from .vit import Vit
 from .vit_file import load_vit
 
 PIXELS_AT_ONCE = 32 * 128 * 64
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": torch.relu, "gelu": functional.gelu}
+FP32_OPS = ("gem", "global_pool", "embedding")
 
 
 class Affine(nn.Module):
@@ -31,8 +33,6 @@ class Affine(nn.Module):
         self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.ndim == 2:
-            return self.weight * x + self.bias
         return per_channel(self.weight) * x + per_channel(self.bias)
 
 
@@ -43,6 +43,34 @@ class FoldedSpatialGate(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.sigmoid(self.conv(torch.cat([x.amax(1, keepdim=True), x.mean(1, keepdim=True)], dim=1)))
+
+
+class LeadingInstanceNorm(nn.Module):
+    """An instance norm of the first channels, followed by the others unchanged."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, epsilon: float) -> None:
+        super().__init__()
+        self.weight, self.bias, self.epsilon = nn.Parameter(weight), nn.Parameter(bias), epsilon
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, others = x[:, : len(self.weight)], x[:, len(self.weight) :]
+        standard = (first - pixel_mean(first)) / torch.sqrt(pixel_variance(first) + self.epsilon)
+        return torch.cat([per_channel(self.weight) * standard + per_channel(self.bias), others], dim=1)
+
+
+class Gate(nn.Module):
+    def __init__(self, split: Split) -> None:
+        super().__init__()
+        self.split = split
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * per_channel(self.split.channel_gate(pixel_mean(x).flatten(1)))
+
+
+class NonLocal(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        theta, phi, g = x.flatten(2).chunk(3, dim=1)
+        return (g @ (theta.mT @ phi / theta.shape[2]).mT).unflatten(2, x.shape[2:])
 
 
 class LayerBuilder:
@@ -57,7 +85,8 @@ class LayerBuilder:
 
     def conv(self, fields: Json, stride: int, padding: int) -> nn.Conv2d:
         outputs, inputs, height, width = self.tensors[fields["weight"]].shape
-        conv = nn.Conv2d(inputs, outputs, (height, width), stride, padding, device="meta")
+        groups = fields.get("groups") or 1
+        conv = nn.Conv2d(inputs * groups, outputs, (height, width), stride, padding, groups=groups, device="meta")
         conv.weight, conv.bias = self.pair(fields)
         return conv
 
@@ -99,14 +128,28 @@ class LayerBuilder:
             case "conv":
                 return self.conv(node, node["stride"], node["padding"])
             case "max_pool":
-                return nn.MaxPool2d(node["kernel"], node["stride"], node["padding"])
+                return nn.MaxPool2d(node["kernel"], node["stride"], node["padding"], ceil_mode=bool(node.get("ceil")))
+            case "average_pool":
+                return nn.AvgPool2d(node["kernel"], node["stride"], node["padding"])
+            case "global_pool":
+                return nn.AdaptiveAvgPool2d(1) if node["kind"] == "mean" else nn.AdaptiveMaxPool2d(1)
+            case "affine":
+                return Affine(*self.pair(node))
+            case "instance_norm":
+                return LeadingInstanceNorm(*self.pair(node), node["epsilon"])
+            case "gate":
+                return Gate(self.split(node))
+            case "non_local":
+                return NonLocal()
+            case "concat":
+                return nn.Identity()
             case "cfd":
                 splits = [self.split(fields) for fields in node["splits"]]
                 return CfdModule(self.norm(node.get("csbn")), splits, self.norm(node.get("cin")))
             case "gem":
                 pool = Gem()
                 pool.p = nn.Parameter(self.tensors[node["p"]])
-                return pool
+                return nn.Sequential(pool, nn.Unflatten(1, (-1, 1, 1)))
             case "embedding":
                 return Affine(*self.pair(node["neck"])) if node.get("neck") else nn.Identity()
         raise InputError(f"node {node['name']} has the unknown op {node['op']!r}")
@@ -125,22 +168,24 @@ class ExportedNetwork(nn.Module):
         self.round_to_fp16 = False
 
     def stored(self, x: Tensor) -> Tensor:
-        return x.half().float() if self.round_to_fp16 and x.ndim == 4 else x
+        return x.half().float() if self.round_to_fp16 else x
 
     def forward(self, images: Tensor, counts: DomainCounts = None) -> Tensor:
         """Unit embeddings of normalised NCHW images."""
         values = {"image": self.stored(images)}
-        last_reader = {node.get(field): node["name"] for node in self.nodes for field in ("input", "residual")}
+        last_reader = {node.get(field): node["name"] for node in self.nodes for field in SOURCE_FIELDS}
         for node, layer in zip(self.nodes, self.layers, strict=True):
             source = values[node["input"]]
             x = layer(source, counts)[0] if node["op"] == "cfd" else layer(source)
             if node.get("residual"):
                 x = x + values[node["residual"]]
-            if node.get("activation") == "relu":
-                x = torch.relu(x)
+            if node.get("second"):
+                x = torch.cat([x, values[node["second"]]], dim=1)
+            if node.get("activation"):
+                x = ACTIVATIONS[node["activation"]](x)
             values = {name: value for name, value in values.items() if last_reader.get(name) != node["name"]}
-            values[node["name"]] = self.stored(x)
-        return functional.normalize(x)
+            values[node["name"]] = x if node["op"] in FP32_OPS else self.stored(x)
+        return functional.normalize(x.flatten(1))
 
     def counts_for(self, domain: str | None, images: int) -> DomainCounts:
         """The `counts` that send a whole batch through one domain's row."""

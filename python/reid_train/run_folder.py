@@ -12,12 +12,13 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from .checkpoint import read_pickle
+from .checkpoint import RECORDED_FIELDS, read_pickle
 from .errors import InputError
 from .files import write_whole
 from .objective import LOSS_NAMES
 from .optimisers import rate_factor
 from .trainer import Trainer
+from .variant import Variant
 
 CURVE_POINTS = 200
 
@@ -49,8 +50,9 @@ class RunFolder:
         lengths = (state["settings"]["steps"], self.trainer.steps)
         rates = {tuple(rate_factor(step, length, warm_up) for step in range(done)) for length in lengths}
         may_differ = {"epochs", "steps"} if len(rates) == 1 else {"epochs"}
+        saved = asdict(Variant()) | state["settings"]  # a field that the run does not record had its default
         for name, value in self.settings.items():
-            if name not in may_differ and (earlier := state["settings"].get(name)) != value:
+            if name not in may_differ and (earlier := saved.get(name)) != value:
                 raise InputError(
                     f"{self.folder} holds a run with {name} {earlier}, not {value}; choose another --output"
                 )
@@ -59,7 +61,8 @@ class RunFolder:
 
     def _metadata(self) -> dict[str, str]:
         names = [domain.name for domain in self.trainer.batches.domains]
-        return {"input": json.dumps(self.settings["input"]), "domain_names": json.dumps(names)}
+        recorded = {name: self.settings[name] for name in RECORDED_FIELDS}
+        return recorded | {"input": json.dumps(self.settings["input"]), "domain_names": json.dumps(names)}
 
     def save_checkpoint(self) -> None:
         state = self.trainer.state_dict() | {"settings": self.settings, "metadata": self._metadata()}

@@ -18,14 +18,14 @@ from .layouts import Sample
 from .options import number
 from .saner import SanerLosses, two_views
 from .variant import InputFormat
-from .vit_file import export_vit, load_vit
+from .vit_file import export_vit, load_vit, stored_precision
 
 MAX_RANK = 16
 CALIBRATION_IMAGES = 2000
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("base", type=Path, metavar="MODEL", help="a model from `reid-train vit`")
+    parser.add_argument("base", type=Path, metavar="MODEL", help="a ViT from `reid-train vit` or `reid-train import`")
     parser.add_argument("--retain", required=True, metavar="DATA", help="people who stay matchable")
     parser.add_argument("--forget", required=True, metavar="DATA", help="people to forget; their labels name them")
     add_run_options(parser)
@@ -105,6 +105,7 @@ def run(arguments: argparse.Namespace) -> int:
     network = load_vit(arguments.base)
     if network.trunk_depth() < network.shape.depth or arguments.first_block >= network.shape.depth:
         raise InputError(f"{arguments.base}: needs no adapters yet, and more than {arguments.first_block} blocks")
+    precision = stored_precision(arguments.base)  # kept, so that the frozen model is still the base
     torch.manual_seed(arguments.seed)
     ranks = arguments.attention_rank, arguments.mlp_rank
     network.add_adapters(arguments.first_block, *ranks, arguments.alpha, arguments.shared_adapter)
@@ -120,7 +121,7 @@ def run(arguments: argparse.Namespace) -> int:
         return objective(*sides, pushing=step >= arguments.push_after)
 
     fit(objective, losses_of, arguments, arguments.steps)
-    export_vit(network, model := arguments.output / "model.safetensors")
+    export_vit(network, model := arguments.output / "model.safetensors", precision)
     print(f"wrote {model}", file=sys.stderr)
     print(f"wrote {_write_policy(engine, arguments, forgotten, retained)}", file=sys.stderr)
     return 0

@@ -14,7 +14,7 @@ from .augment import AUGMENTATIONS, augment
 from .batches import Batches, pick_views
 from .errors import InputError
 from .images import normalise, read_pixels, unit_range
-from .initialise import fit_neck, load_backbone, measure_statistics, start_as_identity, start_backbone_at_random
+from .initialise import fit_neck, measure_statistics, start_as_identity, start_backbone_at_random, start_backbone_from
 from .network import CfdNetwork
 from .objective import Objective
 from .optimisers import make_optimiser, rate_factor
@@ -55,7 +55,7 @@ class Trainer:
         if backbone is None:
             start_backbone_at_random(self.network, images)
         else:
-            load_backbone(self.network, backbone)
+            start_backbone_from(self.network, backbone, images)
         if self.recipe.open_cin is not None:
             start_as_identity(self.network, images, self.recipe.open_cin)
         if self.recipe.classifier == "cosine":

@@ -6,7 +6,7 @@ import torch
 
 from .figures import draw_people
 from .images import normalise, resized_pixels, unit_range
-from .initialise import fit_neck, load_backbone, nudge, start_as_identity, start_backbone_at_random
+from .initialise import fit_neck, nudge, start_as_identity, start_backbone_at_random, start_backbone_from
 from .network import CfdNetwork
 from .variant import InputFormat, Variant
 
@@ -26,7 +26,7 @@ def untrained_network(variant: Variant, form: InputFormat, backbone: Path | None
         start_as_identity(network, images, RANDOM_OPEN_CIN)
         nudge(network)
     else:
-        load_backbone(network, backbone)
+        start_backbone_from(network, backbone, images)
         start_as_identity(network, images)
     fit_neck(network, images)
     return network.eval()

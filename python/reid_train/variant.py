@@ -1,5 +1,6 @@
 """Which network to build, and how pictures are prepared for it."""
 
+import json
 from dataclasses import dataclass
 
 from .errors import InputError
@@ -8,7 +9,9 @@ ARCHITECTURES = ("cfd-r18", "cfd-r50")
 CSBN_CHOICES = ("csbn", "bn", "in", "none")
 CIN_CHOICES = ("cin", "bn", "in", "none")
 MASK_CHOICES = ("c", "sc")
-RESIZE_FILTERS = ("pillow-bilinear", "pillow-bicubic")
+RESIZE_FILTERS = ("pillow-bilinear", "pillow-bicubic", "opencv-linear", "opencv-cubic")
+STEM_CHOICES = ("relu", "linear")
+MAX_POOL_CHOICES = ("padded", "ceil")
 FULL_WIDTH = 64
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -26,6 +29,10 @@ class Variant:
     csbn: str = "csbn"
     cin: str = "cin"
     mask: str = "c"
+    # An imported backbone decides these three.
+    stem: str = "relu"
+    max_pool: str = "padded"
+    ibn: bool = False
 
     def __post_init__(self) -> None:
         if self.width < 8 or self.width % 8:
@@ -47,3 +54,8 @@ class InputFormat:
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
     resize: str = "pillow-bilinear"
+
+    @classmethod
+    def from_json(cls, text: str) -> "InputFormat":
+        fields = json.loads(text)
+        return cls(**fields | {name: tuple(fields[name]) for name in ("mean", "std")})

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import torch
+from safetensors import safe_open
 
 from .checkpoint import load_exactly, read_checkpoint
 from .errors import InputError
@@ -48,21 +49,34 @@ def _write_adapters(writer: GraphWriter, network: Vit) -> Json:
 
 
 @torch.no_grad()
-def export_vit(network: Vit, path: Path) -> None:
-    writer = GraphWriter(PRECISIONS["fp16"])
+def write_vit(writer: GraphWriter, network: Vit) -> tuple[str, dict[str, str]]:
+    """Returns the architecture's label, and the metadata that a ViT adds."""
     _write_graph(writer, network)
     shape = network.shape
     extra = {"vit": json.dumps(asdict(shape))}
     if adapters := _write_adapters(writer, network):
         extra["adapters"] = json.dumps(adapters, separators=(",", ":"))
-    writer.save(path, f"vit-{shape.depth}x{shape.width}/{shape.patch}", network.form, [], **extra)
+    return f"vit-{shape.depth}x{shape.width}/{shape.patch}", extra
+
+
+def export_vit(network: Vit, path: Path, precision: str = "fp16") -> None:
+    writer = GraphWriter(PRECISIONS[precision])
+    architecture, extra = write_vit(writer, network)
+    writer.save(path, architecture, network.form, [], **extra)
+
+
+def stored_precision(path: Path) -> str:
+    with safe_open(path, "pt") as file:
+        return "fp32" if file.get_tensor("patches.weight").dtype == torch.float32 else "fp16"
 
 
 def load_vit(path: Path) -> Vit:
     """The literal network, with the weights exactly as the file stores them. It is the engine's oracle too."""
     tensors, metadata = read_checkpoint(path)
     if (metadata.get("format"), metadata.get("format_version")) != (FORMAT, FORMAT_VERSION) or "vit" not in metadata:
-        raise InputError(f"{path}: not a model that `reid-train vit` wrote, in format version {FORMAT_VERSION}")
+        raise InputError(
+            f"{path}: not a model that `reid-train vit` wrote, or an imported ViT, in format version {FORMAT_VERSION}"
+        )
     network = Vit(VitShape(**json.loads(metadata["vit"])), InputFormat(**json.loads(metadata["input"])))
     for name, both in json.loads(metadata.get("adapters", "{}")).items():
         for adapter in ADAPTERS:

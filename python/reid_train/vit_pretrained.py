@@ -44,7 +44,7 @@ def _fetch(source: str, name: str) -> Path:
         raise InputError(f"{source}: not a folder, and {name} could not be downloaded: {error}") from error
 
 
-def _resized_positions(positions: Tensor, grid: tuple[int, int]) -> Tensor:
+def resized_positions(positions: Tensor, grid: tuple[int, int]) -> Tensor:
     side = math.isqrt(len(positions) - 1)
     square = positions[1:].T.reshape(1, -1, side, side)
     return torch.cat([positions[:1], functional.interpolate(square, grid, mode="bilinear")[0].flatten(1).T])
@@ -53,7 +53,7 @@ def _resized_positions(positions: Tensor, grid: tuple[int, int]) -> Tensor:
 def _renamed(theirs: dict[str, Tensor], kind: str, shape: VitShape, form: InputFormat) -> dict[str, Tensor]:
     ours = {
         "class_token": theirs["embeddings.cls_token"].flatten(),
-        "positions": _resized_positions(theirs["embeddings.position_embeddings"][0], shape.grid(form)),
+        "positions": resized_positions(theirs["embeddings.position_embeddings"][0], shape.grid(form)),
     }
     for field in ("weight", "bias"):
         ours[f"patches.{field}"] = theirs[f"embeddings.patch_embeddings.projection.{field}"]

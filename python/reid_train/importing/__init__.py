@@ -1,0 +1,1 @@
+"""`reid-train import`: other projects' checkpoints as the engine's model files (docs/models.md)."""

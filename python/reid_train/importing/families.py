@@ -1,0 +1,45 @@
+"""Tells from its tensors' names which project wrote a checkpoint."""
+
+from ..errors import InputError
+from .weights import Weights
+
+REFUSED = {
+    r"image_encoder\.|prompt_learner\.": "CLIP-ReID",
+    r"b[12]\.[01]\.": "TransReID's jigsaw patch module (JPM)",
+    r"(base\.|backbone\.)?sie_embed": "TransReID's camera embeddings (SIE)",
+    r"(\w+\.)?(dist_token|embeddings\.distillation_token)": "DeiT's distillation token",
+    r"(\w+\.)?(reg_token|embeddings\.register_tokens)": "register tokens",
+    r"fc_norm\.": "timm's average-pooled ViTs",
+    r"(base\.|backbone\.)?layer\d\.\d+\.(se|se_module)\.": "squeeze-and-excitation ResNets",
+    r"backbone\.layer\d\.\d+\.conv2\.fc1\.": "ResNeSt",
+    r"b\d+_head\.": "fast-reid's MGN",
+    r"backbone\.(cls_token|conv1\.conv\.)": "fast-reid's ViT and OSNet backbones",
+}
+# The first preset whose patterns all start some tensor's name.
+SIGNS = {
+    "fast-reid-sbs": (r"backbone\.layer\d", r"heads\.pool_layer\.p"),
+    "fast-reid-agw": (r"backbone\.NL_\d",),
+    "fast-reid-bot": (r"backbone\.layer\d",),
+    "strong-baseline-ibn": (r"base\.layer\d\.\d+\.bn1\.IN\.",),
+    "strong-baseline": (r"base\.layer\d",),
+    "torchreid-resnet-fc512": (r"layer\d\.\d+\.conv1\.", r"fc\.\d\."),
+    "torchreid-resnet": (r"layer\d\.\d+\.conv1\.",),
+    "torchreid-osnet": (r"conv\d\.\d\.gate\.",),
+    "transreid": (r"base\.blocks\.\d+\.attn\.",),
+    "timm-vit": (r"blocks\.\d+\.attn\.",),
+    "hf-dinov2": (r"(dinov2\.)?(encoder\.layer|layers)\.\d+\.layer_scale1",),
+    "hf-vit": (r"(vit\.)?(encoder\.layer|layers)\.\d+\.layernorm_before",),
+}
+
+
+def recognise(weights: Weights, stated: str | None) -> str:
+    """The preset to use. What the engine does not run is refused, whatever was stated."""
+    if refused := [variant for pattern, variant in REFUSED.items() if weights.has(pattern)]:
+        raise InputError(f"{weights.path}: uses {' and '.join(refused)}, which cannot be imported")
+    if weights.has(r"(cfd\.\d|neck)\.") and weights.has(r"pool\.p"):
+        raise InputError(f"{weights.path}: a checkpoint of `reid-train cfd`; `reid-train export` reads those")
+    matching = (preset for preset, patterns in SIGNS.items() if all(map(weights.has, patterns)))
+    if preset := stated or next(matching, None):
+        return preset
+    first = ", ".join(list(weights.tensors)[:3])
+    raise InputError(f"{weights.path}: none of the families in docs/models.md; its tensors start with {first}")
