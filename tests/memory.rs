@@ -37,7 +37,7 @@ static ALLOCATOR: Counting = Counting;
 on_both_devices!(
     ten_thousand_calls_of_random_sizes_keep_nothing,
     a_hundred_loads_keep_nothing,
-    a_hundred_policy_swaps_keep_nothing,
+    policy_swaps_keep_nothing,
     a_gallery_whose_rows_come_and_go_keeps_nothing
 );
 
@@ -100,10 +100,12 @@ fn ten_thousand_calls_of_random_sizes_keep_nothing(device: Device) {
     });
 }
 
-fn a_hundred_policy_swaps_keep_nothing(device: Device) {
+fn policy_swaps_keep_nothing(device: Device) {
     let _turn = TURN.lock();
     let service = tiny_service(device);
-    assert_flat(device, 100, 400_000, || service.set_policy(Policy::new(service.model())).unwrap());
+    // On a GPU one engine left behind would show, and each takes long to load.
+    let swaps = if device == Device::Cpu { 100 } else { 3 };
+    assert_flat(device, swaps, 400_000, || service.set_policy(Policy::new(service.model())).unwrap());
 }
 
 fn a_gallery_whose_rows_come_and_go_keeps_nothing(device: Device) {
