@@ -159,7 +159,7 @@ def os_block(inputs, outputs, ain, normed):
         parts = {"conv2": nn.ModuleList(chain(layers=stream) for stream in streams)}
     else:
         parts = dict(zip(("conv2a", "conv2b", "conv2c", "conv2d"), [streams[0][0], *streams[1:]], strict=True))
-    return Wired(
+    block = Wired(
         wiring,
         conv1=unit(inputs, mid),
         gate=Wired(gate, fc1=nn.Conv2d(mid, 3, 1), fc2=nn.Conv2d(3, mid, 1)),
@@ -168,6 +168,11 @@ def os_block(inputs, outputs, ain, normed):
         IN=instance_norm(outputs) if normed else nn.Identity(),
         **parts,
     )
+    # A weak branch, whose ReLUs are mostly open, keeps a random network from chaos.
+    nn.init.constant_((block.IN if ain and normed else block.conv3.bn).weight, 0.3)
+    for layer in (layer for stream in streams for layer in stream):
+        nn.init.constant_(layer.bn.bias, 1.0)
+    return block
 
 
 def osnet(form=""):
