@@ -67,6 +67,13 @@ class Gate(nn.Module):
         return x * per_channel(self.split.channel_gate(pixel_mean(x).flatten(1)))
 
 
+class PixelGem(Gem):
+    """GeM as a map of one pixel, which a convolution can read."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return per_channel(super().forward(x))
+
+
 class NonLocal(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         theta, phi, g = x.flatten(2).chunk(3, dim=1)
@@ -147,9 +154,9 @@ class LayerBuilder:
                 splits = [self.split(fields) for fields in node["splits"]]
                 return CfdModule(self.norm(node.get("csbn")), splits, self.norm(node.get("cin")))
             case "gem":
-                pool = Gem()
+                pool = PixelGem()
                 pool.p = nn.Parameter(self.tensors[node["p"]])
-                return nn.Sequential(pool, nn.Unflatten(1, (-1, 1, 1)))
+                return pool
             case "embedding":
                 return Affine(*self.pair(node["neck"])) if node.get("neck") else nn.Identity()
         raise InputError(f"node {node['name']} has the unknown op {node['op']!r}")
