@@ -1,4 +1,4 @@
-// Crops, resizes and normalises 8-bit pixels into the network's fp16 input, bit for bit as Pillow resizes them.
+// Crops, resizes and normalises 8-bit pixels into the network's fp16 input, bit for bit as Pillow or OpenCV resizes them.
 //
 // One upload holds a job for each image, the filter taps, and the pixels that the GPU cannot read where they are. A
 // thread takes one output pixel, and redoes the colour conversion and the horizontal pass for each row that it needs,
@@ -32,6 +32,8 @@ struct ResizeJob {
     int64_t domain_row;
 };
 
+enum class Filter : int { PILLOW_BILINEAR, PILLOW_BICUBIC, OPENCV_LINEAR, OPENCV_CUBIC };
+
 struct ResizeArgs {
     const uint8_t* upload;
     half* output;
@@ -41,7 +43,8 @@ struct ResizeArgs {
     // The output has `padded_width` pixels a row and 4 or 8 `channels`; the padding is zeros.
     int padded_width, channels;
     // The graph runs a whole bucket of images; those past the last job repeat it.
-    int64_t jobs;
+    int jobs;
+    Filter filter;
 };
 
 __device__ __forceinline__ const int* taps_of(const ResizeArgs& args, Taps taps, int sample) {
@@ -49,13 +52,16 @@ __device__ __forceinline__ const int* taps_of(const ResizeArgs& args, Taps taps,
 }
 
 struct WeightedSum {
-    int sums[3] = {1 << (WEIGHT_BITS - 1), 1 << (WEIGHT_BITS - 1), 1 << (WEIGHT_BITS - 1)};
+    int sums[3] = {};
 
     __device__ __forceinline__ void add(int weight, int3 pixel) {
         sums[0] += weight * pixel.x, sums[1] += weight * pixel.y, sums[2] += weight * pixel.z;
     }
-    __device__ __forceinline__ int level(int i) const { return min(max(sums[i] >> WEIGHT_BITS, 0), 255); }
+    __device__ __forceinline__ int level(int i) const {
+        return min(max((sums[i] + (1 << (WEIGHT_BITS - 1))) >> WEIGHT_BITS, 0), 255);
+    }
     __device__ __forceinline__ int3 rounded() const { return make_int3(level(0), level(1), level(2)); }
+    __device__ __forceinline__ int3 whole() const { return make_int3(sums[0], sums[1], sums[2]); }
 };
 
 template <bool IS_YUV>
@@ -73,11 +79,23 @@ template <bool IS_YUV>
 __device__ __forceinline__ int3 resample(const ResizeArgs& args, const ResizeJob& job, int x, int y) {
     const int *across = taps_of(args, job.across, x), *down = taps_of(args, job.down, y);
     const int left = job.left + across[0], top = job.top + down[0];
+    const auto row = [&](int j) {
+        WeightedSum sum;
+        for (int i = 0; i < across[1]; ++i) sum.add(across[2 + i], source_pixel<IS_YUV>(job, left + i, top + j));
+        return sum;
+    };
+    if (args.filter == Filter::OPENCV_LINEAR) {
+        // It cuts each product short, and has two weights even where both fall on one row.
+        const WeightedSum upper = row(0), lower = row(down[1] - 1);
+        const auto blend = [&](int i) {
+            return ((down[2] * (upper.sums[i] >> 4) >> 16) + (down[3] * (lower.sums[i] >> 4) >> 16) + 2) >> 2;
+        };
+        return make_int3(blend(0), blend(1), blend(2));
+    }
     WeightedSum vertical;
     for (int j = 0; j < down[1]; ++j) {
-        WeightedSum horizontal;
-        for (int i = 0; i < across[1]; ++i) horizontal.add(across[2 + i], source_pixel<IS_YUV>(job, left + i, top + j));
-        vertical.add(down[2 + j], horizontal.rounded());
+        const WeightedSum horizontal = row(j);
+        vertical.add(down[2 + j], args.filter == Filter::OPENCV_CUBIC ? horizontal.whole() : horizontal.rounded());
     }
     return vertical.rounded();
 }
@@ -85,7 +103,7 @@ __device__ __forceinline__ int3 resample(const ResizeArgs& args, const ResizeJob
 extern "C" __global__ void resize(ResizeArgs args) {
     const int index = blockIdx.x * blockDim.x + threadIdx.x, pixels = args.height * args.padded_width;
     if (index >= pixels) return;
-    const ResizeJob job = reinterpret_cast<const ResizeJob*>(args.upload)[min(int(blockIdx.y), int(args.jobs) - 1)];
+    const ResizeJob job = reinterpret_cast<const ResizeJob*>(args.upload)[min(int(blockIdx.y), args.jobs - 1)];
     if (index == 0) args.domain_rows[blockIdx.y] = job.domain_row;
 
     uint2 bits = make_uint2(0, 0);

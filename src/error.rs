@@ -63,6 +63,9 @@ pub enum FormatError {
     /// The file is not safetensors, or is cut short.
     #[error("not a whole safetensors file ({0})")]
     Container(String),
+    /// The file is not ONNX, or not of a network that can be converted.
+    #[error("{0}")]
+    Onnx(String),
     /// The file is safetensors, but not of the kind expected.
     #[error("not a {expected} file: its metadata's format is {found}")]
     WrongKind {

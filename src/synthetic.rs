@@ -1,14 +1,12 @@
 //! Seeded networks and pictures, for self-checks and benchmarks that need no files. They recognise nobody.
 
-use std::collections::BTreeMap;
-
 use fastrand::Rng;
 use half::f16;
 use serde_json::{Value, json};
 
-use crate::container::Tensor;
 use crate::error::{Error, Result};
-use crate::model::{FORMAT, Model};
+use crate::model::{Domain, InputSpec, Model, ModelWriter};
+use crate::pixels::ResizeFilter;
 
 /// The domains of every synthetic model.
 pub const DOMAINS: [&str; 2] = ["indoor", "outdoor"];
@@ -32,7 +30,7 @@ pub fn picture(seed: u64, width: usize, height: usize) -> Vec<u8> {
 }
 
 pub(crate) fn resnet(architecture: &str, width: usize, blocks: [usize; 4], size: (usize, usize)) -> Result<Model> {
-    let mut net = Builder { random: Rng::with_seed(0), tensors: BTreeMap::new(), nodes: Vec::new() };
+    let mut net = Builder { random: Rng::with_seed(0), writer: ModelWriter::default() };
     let stem = net.conv("image", [width, 3, 7], 2, None, true);
     let mut last = net.node(json!({"op": "max_pool", "input": stem, "kernel": 3, "stride": 2, "padding": 1}));
     let mut channels = width;
@@ -54,41 +52,29 @@ pub(crate) fn resnet(architecture: &str, width: usize, blocks: [usize; 4], size:
     let neck = net.affine(channels, 1.0, -0.2);
     net.node(json!({"op": "embedding", "input": pooled, "neck": neck}));
 
-    let input = json!({
-        "height": size.0, "width": size.1, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225],
-        "resize": "pillow-bilinear",
-    });
-    let domains = json!(DOMAINS.map(|name| json!({"name": name, "trained": true})));
-    let mut metadata = FORMAT.metadata();
-    metadata.insert("architecture".into(), architecture.into());
-    let described = [("input", input), ("domains", domains), ("graph", net.nodes.into())];
-    metadata.extend(described.map(|(key, value)| (key.into(), value.to_string())));
-    let bytes = safetensors::serialize(net.tensors, Some(metadata));
-    Model::from_bytes(bytes.map_err(|cause| Error::InvalidInput(cause.to_string()))?, architecture)
+    let (mean, std) = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]);
+    let input = InputSpec { height: size.0, width: size.1, mean, std, resize: ResizeFilter::PillowBilinear };
+    let domains = DOMAINS.map(|name| Domain { name: name.into(), trained: true });
+    let bytes = net.writer.finish(architecture, &input, &domains);
+    Model::from_bytes(bytes.map_err(|fault| Error::Format { path: architecture.into(), fault })?, architecture)
 }
 
 /// Every parameter starts where its layer is harmless and moves a little, which keeps the network from being chaotic.
 struct Builder {
     random: Rng,
-    tensors: BTreeMap<String, Tensor>,
-    nodes: Vec<Value>,
+    writer: ModelWriter,
 }
 
 impl Builder {
-    fn node(&mut self, mut node: Value) -> String {
-        let name = format!("node{}", self.nodes.len());
-        node["name"] = name.clone().into();
-        self.nodes.push(node);
-        name
+    fn node(&mut self, fields: Value) -> String {
+        self.writer.node(&format!("node{}", self.writer.nodes.len()), fields)
     }
 
     /// Uniform within `reach` of `centre`, and exact in fp16 so that both back ends hold the same weights.
     fn tensor(&mut self, shape: &[usize], centre: f32, reach: f32) -> String {
         let draw = |_| f16::from_f32(centre + reach * (2.0 * self.random.f32() - 1.0)).to_f32();
         let values: Vec<_> = (0..shape.iter().product()).map(draw).collect();
-        let name = format!("tensor{}", self.tensors.len());
-        self.tensors.insert(name.clone(), Tensor::from_values(shape, &values));
-        name
+        self.writer.tensor(&format!("tensor{}", self.writer.tensors.len()), shape, &values)
     }
 
     fn affine(&mut self, channels: usize, weight: f32, bias: f32) -> Value {

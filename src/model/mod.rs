@@ -5,6 +5,7 @@ pub(crate) mod graph;
 mod parameters;
 mod schema;
 mod validate;
+mod writer;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -18,11 +19,13 @@ use self::graph::Node;
 use self::parameters::Parameters;
 use self::schema::DomainTensors;
 pub use self::schema::{Domain, InputSpec};
+pub(crate) use self::validate::check_input;
+pub(crate) use self::writer::ModelWriter;
 use crate::atomic_file::AtomicFile;
 use crate::container::{self, Bytes, Container, Format};
 use crate::error::{Error, FormatError, Result};
 
-pub(crate) const FORMAT: Format = Format { name: "reid-engine-model", version: 1 };
+const FORMAT: Format = Format { name: "reid-engine-model", version: 1 };
 
 /// A network with its weights and preprocessing. Clones are cheap and share the file.
 #[derive(Clone)]
@@ -125,7 +128,7 @@ impl Contents {
     fn read(bytes: Bytes) -> Result<Self, FormatError> {
         let container = Container::open(bytes, &FORMAT)?;
         let input = container.json("input")?;
-        validate::check_input(&input)?;
+        check_input(&input)?;
         let domains: Vec<Domain> = container.json("domains")?;
         validate::check_domains(&domains)?;
         let stored: Vec<schema::Node> = container.json("graph")?;

@@ -6,6 +6,7 @@ mod image;
 mod layout;
 mod plane;
 mod resample;
+mod taps;
 
 pub(crate) use self::colour::Conversion;
 pub use self::colour::{Colour, ColourMatrix, ColourRange};
@@ -14,8 +15,9 @@ pub use self::image::{Image, MAX_IMAGE_SIDE};
 pub use self::layout::{Layout, PixelFormat};
 pub(crate) use self::plane::Memory;
 pub use self::plane::Plane;
-pub use self::resample::ResizeFilter;
-pub(crate) use self::resample::{Taps, resize_to_rgb};
+pub(crate) use self::resample::resize_to_rgb;
+pub use self::taps::ResizeFilter;
+pub(crate) use self::taps::Taps;
 
 /// Of the RGB that resizing gives.
 pub(crate) const BYTES_PER_PIXEL: usize = 3;

@@ -58,7 +58,8 @@ struct Arguments {
     width: u32,
     padded_width: u32,
     channels: u32,
-    jobs: u64,
+    jobs: u32,
+    filter: u32,
 }
 
 pub(crate) struct Resizer {
@@ -138,7 +139,8 @@ impl Resizer {
             width: self.input.width as u32,
             padded_width: padded_width as u32,
             channels: self.cells.channels_per_pixel as u32,
-            jobs: jobs as u64,
+            jobs: jobs as u32,
+            filter: self.input.resize as u32,
         };
         Launch::new("resize", [(self.input.height * padded_width).div_ceil(THREADS), bucket, 1], THREADS, arguments)
     }
@@ -160,7 +162,7 @@ struct Staging<'a> {
     buffer: &'a mut [u8],
     upload: Address,
     done: Staged,
-    taps: HashMap<(usize, usize), TapsPlace>,
+    taps: HashMap<(usize, usize, bool), TapsPlace>,
 }
 
 impl Staging<'_> {
@@ -169,15 +171,15 @@ impl Staging<'_> {
         self.done.bytes += bytes.len();
     }
 
-    fn taps(&mut self, inputs: usize, outputs: usize) -> TapsPlace {
-        if let Some(&place) = self.taps.get(&(inputs, outputs)) {
+    fn taps(&mut self, inputs: usize, outputs: usize, is_down: bool) -> TapsPlace {
+        if let Some(&place) = self.taps.get(&(inputs, outputs, is_down)) {
             return place;
         }
-        let taps = Taps::new(self.input.resize, inputs, outputs);
+        let taps = if is_down { Taps::down } else { Taps::across }(self.input.resize, inputs, outputs);
         self.done.bytes = self.done.bytes.next_multiple_of(align_of::<i32>());
         let place = TapsPlace { offset: self.done.bytes as u32, stride: taps.stride as u32 };
         self.append(bytemuck::cast_slice(&taps.table));
-        self.taps.insert((inputs, outputs), place);
+        self.taps.insert((inputs, outputs, is_down), place);
         place
     }
 
@@ -216,8 +218,8 @@ impl Staging<'_> {
                 conversion: image.layout.colour().map_or(Conversion::zeroed(), Conversion::from),
                 left: region.left as u32,
                 top: region.top as u32,
-                across: self.taps(region.width, self.input.width),
-                down: self.taps(region.height, self.input.height),
+                across: self.taps(region.width, self.input.width, false),
+                down: self.taps(region.height, self.input.height, true),
                 domain_row: domain_row as u64,
             };
             let place = &mut self.buffer[self.done.jobs * size_of::<ResizeJob>()..][..size_of::<ResizeJob>()];

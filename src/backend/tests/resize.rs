@@ -34,7 +34,12 @@ fn the_resize_kernel_matches_the_host_bit_for_bit() {
     }
     let jobs: Vec<_> = crops.iter().enumerate().map(|(domain_row, &crop)| Job { crop, domain_row }).collect();
 
-    for (resize, stride) in [(ResizeFilter::PillowBilinear, 2), (ResizeFilter::PillowBicubic, 1)] {
+    for (resize, stride) in [
+        (ResizeFilter::PillowBilinear, 2),
+        (ResizeFilter::PillowBicubic, 1),
+        (ResizeFilter::OpencvLinear, 2),
+        (ResizeFilter::OpencvCubic, 2),
+    ] {
         // With this mean and std the output is the level itself.
         let input = InputSpec { height: 31, width: 13, mean: [0.0; 3], std: [1.0 / 255.0; 3], resize };
         let shape = Shape { height: 31, width: 13, channels: 3 };

@@ -33,7 +33,11 @@ struct Check {
 
 pub fn run(arguments: &Arguments) -> Result<Outcome> {
     let system = System::probe();
-    let model = arguments.settings.model.as_ref().map_or_else(synthetic::narrow_model, Model::load)?;
+    let model = if arguments.settings.source.model.is_some() {
+        arguments.settings.load_model()?
+    } else {
+        synthetic::narrow_model()?
+    };
     let options = arguments.settings.options().frozen();
     let on_cpu = embed_pictures(&model, options.clone().device(Device::Cpu))?;
     let ordinals = match arguments.settings.device {

@@ -5,24 +5,24 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 
+use crate::Outcome;
+use crate::model_source::ModelSource;
 use crate::terminal::{print_fields, print_json};
-use crate::{Outcome, settings};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The model file [default: the built-in starter model]
-    #[arg(value_name = "MODEL")]
+    /// The same as -m
+    #[arg(value_name = "MODEL", conflicts_with = "model")]
     path: Option<PathBuf>,
-    /// The same, as other commands take it
-    #[arg(short, long, conflicts_with = "path")]
-    model: Option<PathBuf>,
+    #[command(flatten)]
+    source: ModelSource,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(arguments: &Arguments) -> Result<Outcome> {
-    let model = settings::load_model(arguments.path.as_deref().or(arguments.model.as_deref()))?;
+    let model = arguments.source.preprocessing.load(arguments.path.as_deref().or(arguments.source.model.as_deref()))?;
     let input = model.input();
     if arguments.json {
         print_json(&json!({

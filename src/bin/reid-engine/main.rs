@@ -3,6 +3,7 @@
 mod adapt;
 mod bench;
 mod boxes;
+mod convert;
 mod decode;
 mod doctor;
 mod embed;
@@ -11,6 +12,7 @@ mod forget;
 mod html;
 mod info;
 mod inputs;
+mod model_source;
 mod output;
 mod pipeline;
 mod search;
@@ -41,6 +43,8 @@ enum Command {
     Adapt(adapt::Arguments),
     /// Measure speed, latency, cold start and memory on this machine
     Bench(bench::Arguments),
+    /// Turn an ONNX network into a model file, which records its preprocessing
+    Convert(convert::Arguments),
     /// Describe a model
     Info(info::Arguments),
     /// Report what was built and found, and check the GPU against the CPU
@@ -68,6 +72,7 @@ fn main() -> ExitCode {
         Command::Eval(arguments) => eval::run(&arguments),
         Command::Adapt(arguments) => adapt::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
+        Command::Convert(arguments) => convert::run(&arguments),
         Command::Info(arguments) => info::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
     };

@@ -1,17 +1,17 @@
 //! The flags that choose a model and where it runs.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use reid_engine::{Device, Engine, EngineOptions, Model, Policy};
 
+use crate::model_source::ModelSource;
 use crate::terminal::note;
 
 #[derive(clap::Args)]
 pub struct Settings {
-    /// The model file, as `reid-train` writes it [default: the built-in starter model]
-    #[arg(short, long)]
-    pub model: Option<PathBuf>,
+    #[command(flatten)]
+    pub source: ModelSource,
     /// auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
     pub device: Device,
@@ -23,18 +23,9 @@ pub struct Settings {
     threads: Option<usize>,
 }
 
-pub fn load_model(path: Option<&Path>) -> Result<Model> {
-    #[cfg(feature = "starter-model")]
-    if path.is_none() {
-        note("using the built-in starter model, trained on research-only data; choose another with -m");
-        return Ok(Model::starter()?);
-    }
-    Ok(Model::load(path.context("this build has no built-in model, so name one with -m")?)?)
-}
-
 impl Settings {
     pub fn load_model(&self) -> Result<Model> {
-        load_model(self.model.as_deref())
+        self.source.load()
     }
 
     pub fn options(&self) -> EngineOptions {

@@ -19,7 +19,7 @@ const MAX_MAP_VALUES: usize = 1 << 26;
 /// Kernels move eight channels at a time.
 const CHANNEL_MULTIPLE: usize = 8;
 
-pub(super) fn check_input(input: &InputSpec) -> Result<(), FormatError> {
+pub(crate) fn check_input(input: &InputSpec) -> Result<(), FormatError> {
     let fail = |cause| Err(FormatError::Metadata { key: "input", cause });
     if ![input.height, input.width].iter().all(|side| (1..=MAX_INPUT_SIDE).contains(side)) {
         return fail(format!("{}x{} is not within 1 to {MAX_INPUT_SIDE} a side", input.height, input.width));

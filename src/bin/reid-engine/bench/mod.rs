@@ -20,7 +20,8 @@ use serde_json::{Value, json};
 use crate::Outcome;
 use crate::decode::{as_crop, decode};
 use crate::inputs::walk_all;
-use crate::settings::{Forget, load_model};
+use crate::model_source::ModelSource;
+use crate::settings::Forget;
 use crate::terminal::{note, print_json};
 
 /// The size of a drawn crop, which is Market-1501's.
@@ -31,9 +32,8 @@ pub struct Arguments {
     /// Crops to embed, which are decoded beforehand [default: drawn ones of 128x64]
     #[arg(value_name = "IMAGE")]
     images: Vec<PathBuf>,
-    /// The model file [default: the built-in starter model]
-    #[arg(short, long)]
-    model: Option<PathBuf>,
+    #[command(flatten)]
+    source: ModelSource,
     /// auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
     device: Device,
@@ -99,7 +99,7 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
     if let Some(batch) = arguments.copy_for {
         return run_as_copy(arguments, batch).map(|()| Outcome::Complete);
     }
-    let model = load_model(arguments.model.as_deref())?;
+    let model = arguments.source.load()?;
     let largest = arguments.batch.iter().max().map_or(1, |batch| batch.get());
     // Starting here finds bad input before any copy does.
     let (mut engine, pictures) = (arguments.start(&model, largest)?, arguments.pictures(largest)?);
@@ -145,7 +145,7 @@ fn measure_in_a_copy(batch: usize) -> Result<Value> {
 
 /// Prints an empty line at its first embedding, and then its results.
 fn run_as_copy(arguments: &Arguments, batch: usize) -> Result<()> {
-    let mut engine = arguments.start(&load_model(arguments.model.as_deref())?, batch)?;
+    let mut engine = arguments.start(&arguments.source.load()?, batch)?;
     engine.embed(&batch_of(&arguments.pictures(1)?, 1)?)?;
     writeln!(std::io::stdout())?;
 

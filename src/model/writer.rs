@@ -1,0 +1,41 @@
+//! Builds a model file in memory.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{Domain, FORMAT, InputSpec};
+use crate::container::Tensor;
+use crate::error::FormatError;
+
+#[derive(Default)]
+pub(crate) struct ModelWriter {
+    pub tensors: BTreeMap<String, Tensor>,
+    pub nodes: Vec<Value>,
+}
+
+impl ModelWriter {
+    /// Returns the name.
+    pub fn tensor(&mut self, name: &str, shape: &[usize], values: &[f32]) -> String {
+        self.tensors.insert(name.into(), Tensor::from_values(shape, values));
+        name.into()
+    }
+
+    /// Returns the name.
+    pub fn node(&mut self, name: &str, mut fields: Value) -> String {
+        fields["name"] = name.into();
+        self.nodes.push(fields);
+        name.into()
+    }
+
+    pub fn finish(self, architecture: &str, input: &InputSpec, domains: &[Domain]) -> Result<Vec<u8>, FormatError> {
+        let mut metadata = FORMAT.metadata();
+        metadata.insert("architecture".into(), architecture.into());
+        // Through text, since `json!` would widen 0.485 to 0.48500001430511475.
+        let input = serde_json::to_string(input).and_then(|text| text.parse::<Value>());
+        let input = input.map_err(|cause| FormatError::Metadata { key: "input", cause: cause.to_string() })?;
+        let described = [("input", input), ("domains", json!(domains)), ("graph", self.nodes.into())];
+        metadata.extend(described.map(|(key, value)| (key.into(), value.to_string())));
+        safetensors::serialize(self.tensors, Some(metadata)).map_err(|cause| FormatError::Container(cause.to_string()))
+    }
+}

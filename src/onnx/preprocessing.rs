@@ -1,0 +1,50 @@
+//! What an ONNX file does not record: how pictures were prepared for it.
+
+use crate::error::{Error, FormatError, Result};
+use crate::model::{InputSpec, check_input};
+use crate::pixels::ResizeFilter;
+
+const IMAGENET_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
+const IMAGENET_STD: [f32; 3] = [0.229, 0.224, 0.225];
+
+/// How pictures become an ONNX network's input: (pixel / 255 − mean) / std, after resizing.
+///
+/// The default is RGB with ImageNet's mean and std, resized by Pillow's bilinear filter to the size in the file.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Preprocessing {
+    /// Height and width, in place of the file's. If it fixes none, they are 256 and 128.
+    pub size: Option<(usize, usize)>,
+    /// For red, green and blue.
+    pub mean: Option<[f32; 3]>,
+    /// For red, green and blue.
+    pub std: Option<[f32; 3]>,
+    /// The filter that the network was trained with.
+    pub resize: Option<ResizeFilter>,
+    /// Whether the network's first channel is blue.
+    pub is_bgr: bool,
+}
+
+impl Preprocessing {
+    /// The names that [`preset`](Self::preset) takes.
+    pub const PRESETS: [&str; 4] = ["torchreid", "fast-reid", "tao", "youtu"];
+
+    /// What a project's own exports expect.
+    pub fn preset(name: &str) -> Result<Self> {
+        let (mean, std, resize) = match name {
+            "torchreid" => (IMAGENET_MEAN, IMAGENET_STD, ResizeFilter::PillowBilinear),
+            // Its networks take levels from 0 to 255, and normalise them themselves.
+            "fast-reid" => ([0.0; 3], [1.0 / 255.0; 3], ResizeFilter::PillowBicubic),
+            "tao" => (IMAGENET_MEAN, [0.226; 3], ResizeFilter::PillowBilinear),
+            "youtu" => (IMAGENET_MEAN, IMAGENET_STD, ResizeFilter::OpencvLinear),
+            _ => return Err(Error::InvalidInput(format!("{name:?} is not one of the presets {:?}", Self::PRESETS))),
+        };
+        Ok(Self { mean: Some(mean), std: Some(std), resize: Some(resize), ..Self::default() })
+    }
+
+    pub(super) fn input_spec(&self, height: usize, width: usize) -> Result<InputSpec, FormatError> {
+        let (mean, std) = (self.mean.unwrap_or(IMAGENET_MEAN), self.std.unwrap_or(IMAGENET_STD));
+        let spec = InputSpec { height, width, mean, std, resize: self.resize.unwrap_or(ResizeFilter::PillowBilinear) };
+        check_input(&spec).map(|()| spec)
+    }
+}
