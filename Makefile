@@ -12,9 +12,11 @@ ARM := aarch64-unknown-linux-gnu
 # One process and one thread for each core, since most tests are too small to use more.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses logical --maxprocesses 4 --dist loadfile
 
-.PHONY: setup build test test-cuda test-arm lint bench gpu-check
+.PHONY: setup nvcc build test test-cuda test-arm lint lint-rust lint-python bench gpu-check
 
-setup: .venv/installed $(if $(NVCC_FOUND),,.venv/cuda/installed)
+setup: .venv/installed nvcc
+
+nvcc: $(BIN)/pip $(if $(NVCC_FOUND),,.venv/cuda/installed)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -38,6 +40,7 @@ test: build
 	if [ -n "$$REID_REQUIRE_CUDA" ] || $(REID_ENGINE) doctor --device cpu --json | grep -q '"ordinal"'; then \
 		cargo test --release --locked --tests -- --ignored; else echo "no GPU: CUDA tests were not run"; fi
 	$(PYTEST) python/tests
+	$(MAKE) -C bindings test
 
 test-cuda: build
 	cargo test --release --locked --tests -- --ignored
@@ -49,10 +52,15 @@ test-arm:
 		CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='qemu-aarch64 -L /usr/aarch64-linux-gnu' \
 		cargo test --locked --no-default-features --target $(ARM) --lib --test api
 
-lint: setup
+lint: lint-rust lint-python
+	$(MAKE) -C bindings lint
+
+lint-rust:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --no-default-features -- -D warnings
+
+lint-python: setup
 	cd python && ../$(BIN)/ruff check --config pyproject.toml . ../.ci ../tools
 	cd python && ../$(BIN)/ruff format --check --config pyproject.toml . ../.ci ../tools
 	$(BIN)/mypy --config-file python/pyproject.toml python/reid_train tools

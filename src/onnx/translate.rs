@@ -174,6 +174,14 @@ impl Translator {
                 )?;
                 return Ok(Map { sizes, ..*x });
             }
+            // As in x[..., 0, 0] after pooling.
+            "Gather"
+                if from.pixels() == 1
+                    && self.constant(call, 1)?.shape.is_empty()
+                    && place(call.integer("axis", 0), x.sizes.len())? > 1 =>
+            {
+                return Ok(Map { sizes: x.sizes[..x.sizes.len() - 1].to_vec(), ..*x });
+            }
             "Relu" => return self.rectify(call, x),
             "Clip" => match (self.optional(call, 1)?.map(Constant::scalar).transpose()?, self.optional(call, 2)?) {
                 (Some(0.0), None) => return self.rectify(call, x),

@@ -31,7 +31,7 @@ class Work:
         )
 
     def channels_last(self) -> "Work":
-        network = copy.deepcopy(self.network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network = copy.deepcopy(self.network).to(memory_format=torch.channels_last)
         return replace(self, network=network, images=self.images.contiguous(memory_format=torch.channels_last))
 
     @cached_property

@@ -12,6 +12,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+from huggingface_hub import try_to_load_from_cache
 from PIL import Image
 from safetensors import safe_open
 from torch import nn
@@ -57,10 +58,12 @@ def fast_reid():
         x = (x - 255 * torch.from_numpy(MEAN).view(1, 3, 1, 1)) / (255 * torch.from_numpy(STD).view(1, 3, 1, 1))
         x = functional.max_pool2d(stem(x), 3, 2, ceil_mode=True)
         x = torch.relu(main(x) + shortcut(x)).clamp(min=1e-6).pow(2.5)
-        return neck(functional.adaptive_avg_pool2d(x, 1).pow(1 / 2.5)).flatten(1)
+        return neck(functional.adaptive_avg_pool2d(x, 1).pow(1 / 2.5))[..., 0, 0]
 
     main = nn.Sequential(unit(64, 24, norm=ibn), unit(24, 32, 3, 2, groups=4), unit(32, 40, relu=False))
-    return Net(forward, stem=unit(3, 64, 7, 2), main=main, shortcut=unit(64, 40, 1, 2, relu=False), neck=nn.BatchNorm2d(40))
+    return Net(
+        forward, stem=unit(3, 64, 7, 2), main=main, shortcut=unit(64, 40, 1, 2, relu=False), neck=nn.BatchNorm2d(40)
+    )
 
 
 def osnet():
@@ -152,7 +155,11 @@ def small(figures, tmp_path_factory):
     ("make", "lowered"),
     [
         (fast_reid, "conv max_pool conv instance_norm conv conv conv gem embedding"),
-        (osnet, "conv instance_norm conv conv conv conv conv conv gate gate conv instance_norm affine affine average_pool affine global_pool conv embedding"),
+        (
+            osnet,
+            "conv instance_norm conv conv conv conv conv conv gate gate "
+            "conv instance_norm affine affine average_pool affine global_pool conv embedding",
+        ),
         (youtu, "conv max_pool conv global_pool global_pool concat conv embedding"),
     ],
 )
@@ -187,7 +194,9 @@ def test_opencvs_linear_filter_is_matched_bit_for_bit(tool, small, device, tmp_p
     random = np.random.default_rng(0)
     sizes = [(1, 1), (7, 19), (24, 100), (48, 96), (25, 47), (90, 11), (201, 517), (3, 700)]
     for index, (width, height) in enumerate(sizes):
-        Image.fromarray(pixels := random.integers(0, 256, (height, width, 3), np.uint8)).save(tmp_path / f"a{index}.png")
+        Image.fromarray(pixels := random.integers(0, 256, (height, width, 3), np.uint8)).save(
+            tmp_path / f"a{index}.png"
+        )
         Image.fromarray(cv2.resize(pixels, (WIDTH, HEIGHT))).save(tmp_path / f"b{index}.png")
     rows = tool.embed(small, tmp_path, "--preset", "youtu", device=device)
     assert np.array_equal(rows[: len(sizes)], rows[len(sizes) :])
@@ -209,12 +218,12 @@ def test_opencvs_cubic_filter_is_matched_within_one_level(tool, tmp_path):
 
 
 def test_weights_may_lie_beside_the_file_but_nowhere_else(tool, small, figures, tmp_path):
-    onnx.save(onnx.load(small), path := tmp_path / "model.onnx", save_as_external_data=True, location="weights")
+    onnx.save(onnx.load(small), path := tmp_path / "model.onnx", save_as_external_data=True, location="outside")
     assert np.array_equal(tool.embed(path, figures[0]), tool.embed(small, figures[0]))
-    (tmp_path / "weights").write_bytes(b"short")
+    (tmp_path / "outside").write_bytes(b"short")
     assert "cut short" in tool.run("info", path, status=2).stderr
-    path.write_bytes(path.read_bytes().replace(b"\x07weights", b"\x07../else"))
-    assert "outside the model's folder" in tool.run("info", path, status=2).stderr
+    path.write_bytes(path.read_bytes().replace(b"\x07outside", b"\x07../else"))
+    assert "which is outside the model's folder" in tool.run("info", path, status=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -265,17 +274,22 @@ def test_a_hub_file_is_downloaded_once(tool, small, tmp_path):
     content, requests = small.read_bytes(), []
 
     class Hub(BaseHTTPRequestHandler):
-        def do_GET(self):
+        def do_HEAD(self):
             requests.append(self.path)
-            if self.path != "/owner/repo/resolve/main/onnx/small.onnx":
+            if not self.path.startswith("/owner/repo/resolve/") or self.path.endswith("/no.onnx"):
                 return self.send_error(404)
-            body = content[:1] if self.headers["Range"] == "bytes=0-0" else content
-            self.send_response(206)
-            headers = {"x-repo-commit": "c" * 40, "etag": '"e1"', "content-length": len(body)}
-            for name, value in (headers | {"content-range": f"bytes 0-{len(body) - 1}/{len(content)}"}).items():
-                self.send_header(name, value)
+            self.send_response(302)
+            self.send_header("x-repo-commit", "c" * 40)
+            self.send_header("location", "/stored/" + self.path.rpartition("/")[2])
+            return self.end_headers()
+
+        def do_GET(self):
+            if not self.path.startswith("/stored/"):
+                return self.do_HEAD()
+            self.send_response(200)
+            self.send_header("content-length", len(content))
             self.end_headers()
-            return self.wfile.write(body)
+            return self.wfile.write(content[:99] if self.path.endswith("/cut.onnx") else content)
 
     with HTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -285,9 +299,11 @@ def test_a_hub_file_is_downloaded_once(tool, small, tmp_path):
             asked = len(requests)
             tool.run("info", "hf:owner/repo/onnx/small.onnx", env=env)
             assert len(requests) == asked > 0
-            assert "hf:owner/repo/no.onnx: " in tool.run("info", "hf:owner/repo/no.onnx", env=env, status=2).stderr
+            for name in ("hf:owner/repo/no.onnx", "hf:owner/repo/cut.onnx"):
+                assert f"error: {name}: " in tool.run("info", name, env=env, status=2).stderr
             for name in ("hf:owner/small.onnx", "hf:owner/repo/../../small.onnx"):
                 assert "is not OWNER/REPO/FILE" in tool.run("info", name, env=env, status=2).stderr
         finally:
             server.shutdown()
-    assert (tmp_path / "hub/models--owner--repo/snapshots" / ("c" * 40) / "onnx/small.onnx").read_bytes() == content
+    cached = try_to_load_from_cache("owner/repo", "onnx/small.onnx", tmp_path / "hub")
+    assert [str(path) for path in tmp_path.rglob("*.onnx")] == [cached]
