@@ -24,6 +24,9 @@ pub struct InputSpec {
 
 impl InputSpec {
     /// The packed RGB pixels that the network sees for `crop`. Embedding them gives the same bits as embedding `crop`.
+    ///
+    /// # Panics
+    /// If the crop is in GPU memory.
     pub fn resized(&self, crop: &Crop) -> Vec<u8> {
         resize_to_rgb(crop, self.resize, self.width, self.height)
     }
