@@ -12,7 +12,7 @@ struct StandardiseArgs {
     float epsilon;
 };
 
-extern "C" __global__ void __launch_bounds__(slice::MAX_THREADS) standardise(StandardiseArgs args) {
+extern "C" __global__ void __launch_bounds__(slice::MAX_THREADS, 1) standardise(StandardiseArgs args) {
     using Own = HeldSlice<slice, 8>;
     __shared__ Own::Partials partials;
     __shared__ __align__(16) float pivots[slice::CHANNELS];
