@@ -44,7 +44,7 @@ struct GateArgs {
 };
 
 // One block for each image, since every gate needs every channel's mean.
-extern "C" __global__ void __launch_bounds__(GATE_THREADS) gate(GateArgs args) {
+extern "C" __global__ void __launch_bounds__(GATE_THREADS, 1) gate(GateArgs args) {
     // Row 0 becomes the means, and then the gates.
     __shared__ __align__(16) float sums[GATE_THREADS * CHUNK], hidden[GATE_THREADS * CHUNK];
     const int channels = args.channels, rows = GATE_THREADS * CHUNK / channels, used = rows * channels;
