@@ -49,15 +49,16 @@ fn is_another_kind(file: &[u8]) -> bool {
         .is_some_and(|&first| first != b'{')
 }
 
-/// A kind of file, and the version of it that this engine writes.
+/// A kind of file. The engine reads every version of it from 1 to `newest`.
 pub(crate) struct Format {
     pub name: &'static str,
-    pub version: u32,
+    pub newest: u32,
 }
 
 impl Format {
-    pub fn metadata(&self) -> HashMap<String, String> {
-        HashMap::from([("format".into(), self.name.into()), ("format_version".into(), self.version.to_string())])
+    /// `version` is the lowest that holds the file's content, so that older engines open all that they can.
+    pub fn metadata(&self, version: u32) -> HashMap<String, String> {
+        HashMap::from([("format".into(), self.name.into()), ("format_version".into(), version.to_string())])
     }
 }
 
@@ -65,6 +66,7 @@ pub(crate) struct Container {
     bytes: Bytes,
     data_start: usize,
     header: Metadata,
+    pub version: u32,
 }
 
 impl Container {
@@ -76,7 +78,7 @@ impl Container {
         check_header_size((*bytes).as_ref())?;
         let (header_length, header) =
             SafeTensors::read_metadata((*bytes).as_ref()).map_err(|cause| FormatError::Container(cause.to_string()))?;
-        let container = Self { bytes, data_start: size_of::<u64>() + header_length, header };
+        let container = Self { bytes, data_start: size_of::<u64>() + header_length, header, version: 1 };
         match container.text("format") {
             Ok(found) if found == format.name => {}
             other => {
@@ -85,10 +87,10 @@ impl Container {
             }
         }
         let found = container.text("format_version")?;
-        if found != format.version.to_string() {
-            return Err(FormatError::Version { found: found.into(), supported: format.version });
+        match (1..=format.newest).find(|version| version.to_string() == found) {
+            Some(version) => Ok(Self { version, ..container }),
+            None => Err(FormatError::Version { found: found.into(), supported: format.newest }),
         }
-        Ok(container)
     }
 
     pub fn bytes(&self) -> &[u8] {

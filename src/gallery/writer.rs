@@ -15,7 +15,7 @@ use crate::error::{Error, FormatError, Result};
 use crate::model::Model;
 use crate::policy::Policy;
 
-pub(super) const FORMAT: Format = Format { name: "reid-engine-gallery", version: 1 };
+pub(super) const FORMAT: Format = Format { name: "reid-engine-gallery", newest: 1 };
 const MAX_ROWS: usize = 100_000_000;
 
 pub(super) fn check_row_count(rows: usize) -> Result<(), FormatError> {
@@ -122,7 +122,7 @@ impl GalleryWriter {
             end += shape.iter().product::<usize>() * dtype.bitsize() / 8;
             (name.to_string(), TensorInfo { dtype: *dtype, shape: shape.clone(), data_offsets: (start, end) })
         });
-        let mut metadata = FORMAT.metadata();
+        let mut metadata = FORMAT.metadata(1);
         metadata.insert("model_fingerprint".into(), self.fingerprint.clone());
         metadata.extend(self.policy_revision.map(|revision| ("policy_revision".into(), revision.to_string())));
         let nanoseconds =

@@ -28,7 +28,7 @@ use crate::atomic_file::AtomicFile;
 use crate::container::{self, Bytes, Container, Format};
 use crate::error::{Error, FormatError, Result};
 
-const FORMAT: Format = Format { name: container::MODEL_FORMAT, version: 1 };
+const FORMAT: Format = Format { name: container::MODEL_FORMAT, newest: 2 };
 
 /// A network with its weights and preprocessing. Clones are cheap and share the file.
 #[derive(Clone)]

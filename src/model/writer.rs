@@ -29,7 +29,7 @@ impl ModelWriter {
     }
 
     pub fn finish(self, architecture: &str, input: &InputSpec, domains: &[Domain]) -> Result<Vec<u8>, FormatError> {
-        let mut metadata = FORMAT.metadata();
+        let mut metadata = FORMAT.metadata(1);
         metadata.insert("architecture".into(), architecture.into());
         // Through text, since `json!` would widen 0.485 to 0.48500001430511475.
         let input = serde_json::to_string(input).and_then(|text| text.parse::<Value>());

@@ -13,7 +13,7 @@ use crate::error::{Error, FormatError, Result};
 use crate::model::{MAX_CHANNELS, Model};
 use crate::similarity::is_unit;
 
-const FORMAT: Format = Format { name: "reid-engine-policy", version: 1 };
+const FORMAT: Format = Format { name: "reid-engine-policy", newest: 1 };
 const TENSORS: [&str; 3] = ["prototypes", "stored_prototypes", "samples"];
 
 #[derive(Deserialize, Serialize)]
@@ -115,7 +115,7 @@ impl Policy {
 
     fn to_bytes(&self) -> std::io::Result<Vec<u8>> {
         let (header, tensors) = self.contents();
-        let mut metadata = FORMAT.metadata();
+        let mut metadata = FORMAT.metadata(1);
         metadata.extend([("checksum".into(), checksum(&header, &tensors)), ("policy".into(), header)]);
         safetensors::serialize(TENSORS.into_iter().zip(tensors), Some(metadata)).map_err(std::io::Error::other)
     }

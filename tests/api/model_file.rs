@@ -76,7 +76,7 @@ fn a_checkpoint_is_not_a_model() {
 
 #[test]
 fn a_newer_version_is_refused_by_name() {
-    assert_eq!(set_metadata("format_version", "1", "2"), FormatError::Version { found: "2".into(), supported: 1 });
+    assert_eq!(set_metadata("format_version", "1", "3"), FormatError::Version { found: "3".into(), supported: 2 });
 }
 
 #[test]
