@@ -39,11 +39,9 @@ impl Adaptation {
         let norms: Vec<_> = (0..plan.steps.len()).filter_map(|step| Some((step, domain_norm(&plan, step)?))).collect();
         let refuse = |cause: String| Err(Error::InvalidInput(cause));
         if norms.is_empty() {
-            return refuse("the model has no per-domain statistics to adapt".into());
+            return refuse("the model has no per-domain statistics to adapt; any model can be centred, with `adapt --centre`".into());
         }
-        if name.is_empty() || model.check_domain(name).is_ok() {
-            return refuse(format!("the name {name:?} is empty, or is a domain of the model already"));
-        }
+        check_new_name(model, name)?;
         if crops.len() < MIN_ADAPT_CROPS {
             return refuse(format!("adapting needs at least {MIN_ADAPT_CROPS} crops, and there are {}", crops.len()));
         }
@@ -67,6 +65,13 @@ impl Adaptation {
         }
         Ok(Self { model: model.with_domain(name, &measured)?, device_description, fallback_reason, step_down_reason })
     }
+}
+
+pub(crate) fn check_new_name(model: &Model, name: &str) -> Result<()> {
+    if name.is_empty() || model.check_domain(name).is_ok() {
+        return Err(Error::InvalidInput(format!("the name {name:?} is empty, or is a domain of the model already")));
+    }
+    Ok(())
 }
 
 fn domain_norm(plan: &Plan, step: usize) -> Option<&Norm> {

@@ -110,6 +110,10 @@ impl Container {
         serde_json::from_str(self.text(key)?).map_err(|cause| FormatError::Metadata { key, cause: cause.to_string() })
     }
 
+    pub fn optional_json<T: DeserializeOwned>(&self, key: &'static str) -> Result<Option<T>, FormatError> {
+        self.text(key).is_ok().then(|| self.json(key)).transpose()
+    }
+
     pub fn sorted_names(&self) -> Vec<String> {
         let mut names = self.header.offset_keys();
         names.sort();

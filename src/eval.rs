@@ -43,7 +43,7 @@ impl Histogram {
         (((similarity + 1.0) * (Self::BINS / 2) as f64) as usize).min(Self::BINS)
     }
 
-    fn add(&mut self, similarity: f32) {
+    pub(crate) fn add(&mut self, similarity: f32) {
         self.0[Self::bin(similarity.into())] += 1;
     }
 

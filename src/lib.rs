@@ -1,7 +1,8 @@
 //! Person re-identification: pictures of people in, embeddings that match across cameras out.
 //!
 //! Load a [`Model`], make an [`Engine`], and embed the boxes of some [`Frame`]s, or ready-made [`Crop`]s. A [`Service`]
-//! shares one engine between threads, and a [`Gallery`] finds matches.
+//! shares one engine between threads, a [`Gallery`] finds matches, and [`Identities`] gives each
+//! person one lasting id.
 //!
 //! ```
 //! use reid_engine::{BoundingBox, Engine, EngineOptions, Frame, Gallery, Image, Model, PixelFormat};
@@ -32,6 +33,8 @@
 mod adapt;
 mod atomic_file;
 mod backend;
+mod calibration;
+mod centre;
 mod container;
 mod engine;
 mod error;
@@ -41,6 +44,7 @@ mod foreign;
 mod gallery;
 #[cfg(feature = "hub")]
 pub mod hub;
+mod identities;
 mod model;
 pub mod onnx;
 mod pixels;
@@ -48,24 +52,29 @@ mod plan;
 mod policy;
 mod service;
 mod similarity;
+mod strangers;
 pub mod synthetic;
 mod system;
+mod views;
 
 pub use adapt::{Adaptation, MIN_ADAPT_CROPS, adapt};
 pub use atomic_file::AtomicFile;
 pub use backend::MAX_BATCH;
 pub use backend::cuda::{Gpu, KernelReport, PinnedBuffer, check_kernels};
 pub use backend::measure::{Peak, StepInfo, TunedBatch, Tuning};
+pub use calibration::Calibration;
 pub use engine::{BoundingBox, Device, Embeddings, Engine, EngineOptions, Frame, MAX_THREADS, Rejection};
 pub use error::{Error, FormatError, Result};
-pub use gallery::{Gallery, GalleryWriter, Match, Purge};
-pub use model::{Domain, InputSpec, Model};
+pub use gallery::{Details, FileStamp, Gallery, GalleryWriter, Match, Purge, Row};
+pub use identities::{Identities, Identity, IdentityOptions, IdentityStatistics, Sighting, Visit};
+pub use model::{Camera, Domain, InputSpec, Model};
 pub use pixels::{
     Colour, ColourMatrix, ColourRange, Crop, Image, Layout, MAX_IMAGE_SIDE, PixelFormat, Plane, Region, ResizeFilter,
 };
-pub use policy::{Enrolment, MAX_PROTOTYPES, Person, Policy};
-pub use service::{Service, ServiceOptions, ServiceStatistics, SharedGallery, Ticket};
+pub use policy::{Enrolment, MAX_PROTOTYPES, Person, Policy, TrackVote};
+pub use service::{Service, ServiceOptions, ServiceStatistics, Shared, SharedGallery, SharedIdentities, Ticket};
 pub use similarity::similarity;
+pub use strangers::Strangers;
 pub use system::System;
 
 #[cfg(all(doctest, feature = "starter-model"))]

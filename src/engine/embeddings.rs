@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::centre::Centre;
 use crate::plan::route;
 use crate::similarity::similarity;
 
@@ -57,6 +58,14 @@ impl Embeddings {
             embeddings.matched_policy.push(route == route::FORGET || route == route::SUPPRESS);
         }
         embeddings
+    }
+
+    /// Subtracts each row's centre, if it has one.
+    pub(super) fn centred(mut self, centres: &[Option<&Centre>]) -> Self {
+        for ((row, rejection), centre) in self.values.chunks_mut(self.dimension).zip(&self.rejections).zip(centres) {
+            centre.filter(|_| rejection.is_none()).inspect(|centre| centre.subtract_from(row));
+        }
+        self
     }
 
     pub(crate) fn empty(dimension: usize) -> Self {

@@ -28,6 +28,15 @@ impl BoundingBox {
         Self { left, top, right: left + width, bottom: top + height }
     }
 
+    /// The area that two boxes share, as a share of the area that they cover.
+    pub(crate) fn overlap(self, other: Self) -> f32 {
+        let size = |area: Self| (area.right - area.left) * (area.bottom - area.top);
+        let width = self.right.min(other.right) - self.left.max(other.left);
+        let shared = width.max(0.0) * (self.bottom.min(other.bottom) - self.top.max(other.top)).max(0.0);
+        // A box with no area, or with an edge that is not a number, overlaps nothing.
+        (shared / (size(self) + size(other) - shared)).max(0.0)
+    }
+
     /// The pixels that are embedded from a `width` by `height` frame. Each edge is rounded as Pillow's `crop` rounds
     /// it, to the nearest whole number and a half to the even one, and then moved inside the frame.
     pub fn clip(self, width: usize, height: usize) -> Result<Region, Rejection> {
@@ -78,7 +87,7 @@ impl<'a> Frame<'a> {
         self.boxes.iter().map(move |found| found.clip(self.image.width(), self.image.height()))
     }
 
-    pub(super) fn slots(self) -> impl Iterator<Item = Slot<'a>> {
+    pub(crate) fn slots(self) -> impl Iterator<Item = Slot<'a>> {
         self.regions().map(move |region| Ok(Crop { image: self.image, region: region?, domain: self.domain }))
     }
 }

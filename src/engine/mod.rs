@@ -44,7 +44,11 @@ impl Engine {
 
     /// Embeds any number of crops. On one device, a crop's embedding does not depend on the others in the call.
     pub fn embed(&mut self, crops: &[Crop]) -> Result<Embeddings> {
-        Ok(Embeddings::new(self.executor.run(crops)?, self.executor.output_len, self.model().dimension()))
+        let model = self.model().clone();
+        let centres = crops.iter().map(|crop| model.centre(crop.domain)).collect::<Result<Vec<_>>>()?;
+        let embeddings = Embeddings::new(self.executor.run(crops)?, self.executor.output_len, model.dimension());
+        // The device has judged the policy by now, on the embedding as it was.
+        Ok(embeddings.centred(&centres))
     }
 
     /// Embeds every box of every frame. Each box has a slot in the result, in order: with the embedding of its

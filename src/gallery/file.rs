@@ -5,25 +5,37 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use safetensors::Dtype;
 
-use super::rows::Rows;
+use super::details::{Legend, MAX_CAMERAS, Record};
+use super::rows::{Rows, Stored};
 use super::writer::{FORMAT, check_replaceable, check_row_count};
 use super::{Gallery, GalleryWriter};
+use crate::centre::Centre;
 use crate::container::{self, Container};
 use crate::error::{Error, FormatError, Result};
 use crate::model::{MAX_CHANNELS, Model};
 use crate::policy::Policy;
 
 impl Gallery {
-    /// Opens a gallery for searching with `model`'s embeddings. One that another model made is an error.
+    /// Opens a gallery for searching with `model`'s embeddings. One that another model made is an error, and so is one
+    /// whose rows are centred when the model's are not, or the reverse.
     pub fn load(path: impl AsRef<Path>, model: &Model) -> Result<Self> {
-        let gallery = Self::open(path.as_ref())?;
-        if gallery.fingerprint != model.fingerprint() || gallery.dimension() != model.dimension() {
-            let (path, fingerprint) = (path.as_ref().display(), &gallery.fingerprint);
-            return Err(Error::InvalidInput(format!(
-                "{path}: it was made by another model (fingerprint {fingerprint})"
-            )));
-        }
+        let mut gallery = Self::open(path.as_ref())?;
+        gallery.check_model(model)?;
+        gallery.legend.include_centres(model.centres())?;
         Ok(gallery)
+    }
+
+    fn check_model(&self, model: &Model) -> Result<()> {
+        let cause = if self.fingerprint != model.fingerprint() || self.dimension() != model.dimension() {
+            format!("it was made by another model (fingerprint {})", self.fingerprint)
+        } else if self.is_centred() && !model.is_centred() {
+            "its rows are centred, so it needs the model that has its cameras, with one of them as the domain".into()
+        } else if !self.is_centred() && model.is_centred() {
+            "its rows are not centred, so they cannot be compared with a centred camera's".into()
+        } else {
+            return Ok(());
+        };
+        Err(Error::InvalidInput(format!("{}: {cause}", self.path.as_deref().unwrap_or("the gallery".as_ref()).display())))
     }
 
     /// How many rows the gallery at `path` has, whichever model made it. Only its header is read.
@@ -39,13 +51,16 @@ impl Gallery {
         self.embedded_before
     }
 
-    pub(super) fn open(path: &Path) -> Result<Self> {
+    pub(crate) fn next_person(&self) -> Option<u64> {
+        self.next_person
+    }
+
+    pub(crate) fn open(path: &Path) -> Result<Self> {
         let gallery = Container::open(container::map_file(path)?, &FORMAT).and_then(|file| Self::read(&file, path));
         gallery.map_err(|fault| Error::Format { path: path.into(), fault })
     }
 
     fn read(file: &Container, path: &Path) -> Result<Self, FormatError> {
-        let bad = |name: &str, cause: &str| FormatError::TensorValues { name: name.into(), cause: cause.into() };
         let (embeddings, text, ends) =
             (file.tensor("embeddings")?, file.tensor("sources")?, file.tensor("source_ends")?);
         let rows = ends.len();
@@ -56,14 +71,15 @@ impl Gallery {
         if bytemuck::try_cast_slice::<u8, f32>(embeddings.bytes()).is_err() || !embeddings.is_finite() {
             return Err(bad("embeddings", "is misaligned, or holds NaN or infinity"));
         }
-        let mut start = 0;
-        let sources = ends.bytes().as_chunks().0.iter().map(|&end| {
-            let range = start..i64::from_le_bytes(end) as usize;
-            start = range.end;
-            String::from_utf8(text.bytes().get(range)?.to_vec()).ok()
-        });
-        let sources: Option<_> = sources.collect();
-        let sources = sources.ok_or_else(|| bad("sources", "is not UTF-8 where `source_ends` says"))?;
+        let (dimension, has_details) = (embeddings.shape[1], file.version > 1);
+        let records = has_details.then(|| file.tensor("details")).transpose()?;
+        records.iter().try_for_each(|all| all.expect("details", Dtype::I64, &[Some(rows), Some(Record::COLUMNS)]))?;
+        let legend = if has_details { read_legend(file, dimension)? } else { Legend::default() };
+        let stored = Stored { embeddings, text, ends, records };
+        for row in 0..rows {
+            stored.source(row).ok_or_else(|| bad("sources", "is not UTF-8 where `source_ends` says"))?;
+            legend.check(stored.record(row))?;
+        }
         let embedded_before = match file.text("embedded_before") {
             Ok(_) => UNIX_EPOCH.checked_add(Duration::from_nanos(file.json("embedded_before")?)),
             Err(_) => path.metadata().and_then(|metadata| metadata.modified()).ok(),
@@ -71,9 +87,11 @@ impl Gallery {
         Ok(Self {
             path: Some(path.into()),
             fingerprint: file.text("model_fingerprint")?.into(),
-            policy_revision: file.text("policy_revision").is_ok().then(|| file.json("policy_revision")).transpose()?,
+            policy_revision: file.optional_json("policy_revision")?,
+            next_person: file.optional_json("next_person")?,
             embedded_before,
-            rows: Rows::new(embeddings.shape[1], Some(embeddings), sources),
+            rows: Rows::new(dimension, Some(stored)),
+            legend,
             policy: None,
             gpu: None,
         })
@@ -83,10 +101,27 @@ impl Gallery {
     /// was loaded from included, or an empty file, but nothing else.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         check_replaceable(path.as_ref())?;
-        let mut writer = GalleryWriter::start(path.as_ref().into(), self.fingerprint.clone(), self.dimension())?;
-        writer.policy_revision = self.policy.as_ref().map(Policy::revision).or(self.policy_revision);
+        let mut writer = GalleryWriter::like(path.as_ref(), self)?;
         writer.embedded_before = self.embedded_before;
-        self.iter().try_for_each(|(source, embedding)| writer.push(source, embedding))?;
+        writer.push_all(self)?;
         writer.commit()
     }
+
+    /// Of the policy that every row was embedded or purged under.
+    pub(super) fn policy_revision(&self) -> Option<u64> {
+        self.policy.as_ref().map(Policy::revision).or(self.policy_revision)
+    }
+}
+
+fn bad(name: &str, cause: &str) -> FormatError {
+    FormatError::TensorValues { name: name.into(), cause: cause.into() }
+}
+
+fn read_legend(file: &Container, dimension: usize) -> Result<Legend, FormatError> {
+    let (cameras, means): (Vec<String>, _) = (file.json("cameras")?, file.tensor("centres")?);
+    let count = means.len() / dimension;
+    means.expect("centres", Dtype::F32, &[Some(count), Some(dimension)])?;
+    FormatError::unless_within("cameras", cameras.len().max(count) as u64, MAX_CAMERAS as u64)?;
+    let centres: Option<_> = means.values().chunks(dimension).map(|mean| Centre::new(mean.to_vec())).collect();
+    Ok(Legend { cameras, centres: centres.ok_or_else(|| bad("centres", "has a row that is no mean of embeddings"))? })
 }

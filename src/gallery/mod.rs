@@ -1,5 +1,6 @@
 //! A gallery: embeddings, their sources, and the fingerprint of the model that made them.
 
+mod details;
 mod file;
 mod purge;
 mod rows;
@@ -12,11 +13,14 @@ use std::time::SystemTime;
 
 use rayon::prelude::*;
 
+use self::details::Legend;
+pub use self::details::{Details, FileStamp};
 pub use self::purge::Purge;
 use self::rows::Rows;
 use self::scan::Scored;
 pub use self::writer::GalleryWriter;
 use crate::backend::cuda::GpuRows;
+use crate::centre::holds_uncentred;
 use crate::engine::Device;
 use crate::error::{Error, Result};
 use crate::model::Model;
@@ -30,7 +34,10 @@ pub struct Gallery {
     /// Of the policy that every row was embedded or purged under.
     policy_revision: Option<u64>,
     embedded_before: Option<SystemTime>,
+    /// In a file of [`Identities`](crate::Identities), the id that the next new person gets.
+    next_person: Option<u64>,
     rows: Rows,
+    legend: Legend,
     /// Keeps its people out of the rows that are added.
     policy: Option<Policy>,
     gpu: Option<Mutex<GpuRows>>,
@@ -46,16 +53,30 @@ pub struct Match<'a> {
     pub similarity: f32,
 }
 
+/// One row of a gallery.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Row<'a> {
+    /// Where it came from.
+    pub source: &'a str,
+    /// Its unit-length embedding.
+    pub embedding: &'a [f32],
+    /// Its camera, time and track, as far as they are known.
+    pub details: Details<'a>,
+}
+
 impl Gallery {
     /// An empty gallery for `model`'s embeddings.
     pub fn new(model: &Model) -> Self {
-        let rows = Rows::new(model.dimension(), None, Vec::new());
+        let rows = Rows::new(model.dimension(), None);
         Self {
             path: None,
             fingerprint: model.fingerprint(),
             policy_revision: None,
             embedded_before: None,
+            next_person: None,
             rows,
+            legend: Legend { centres: model.centres().to_vec(), ..Legend::default() },
             policy: None,
             gpu: None,
         }
@@ -64,6 +85,11 @@ impl Gallery {
     /// The number of values in each row.
     pub fn dimension(&self) -> usize {
         self.rows.dimension
+    }
+
+    /// Whether its rows are [centred](Model::is_centred).
+    pub fn is_centred(&self) -> bool {
+        !self.legend.centres.is_empty()
     }
 
     /// The number of rows that a search can find.
@@ -78,20 +104,37 @@ impl Gallery {
 
     /// Each row's source and embedding, in the order that they were added.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[f32])> {
-        self.rows.visible()
+        self.rows().map(|row| (row.source, row.embedding))
+    }
+
+    /// The same rows, with their details.
+    pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+        self.rows.visible().map(|row| self.row(row))
+    }
+
+    fn row(&self, row: usize) -> Row<'_> {
+        let details = self.legend.details(self.rows.record(row));
+        Row { source: self.rows.source(row), embedding: self.rows.embedding(row), details }
     }
 
     /// Adds a unit embedding. Many rows may share a source, such as a track's id.
     ///
     /// Returns false, and keeps nothing, if it shows someone in the policy last given to [`hide`](Self::hide).
     pub fn add(&mut self, source: &str, embedding: &[f32]) -> Result<bool> {
+        self.add_with(source, embedding, &Details::default())
+    }
+
+    /// As [`add`](Self::add), for a row that has a camera, a time or a track.
+    pub fn add_with(&mut self, source: &str, embedding: &[f32], details: &Details) -> Result<bool> {
         self.check_addition(source, embedding)?;
-        if let Some(policy) = &self.policy
-            && policy.row_matcher(&self.fingerprint, self.dimension(), None)?(embedding)
-        {
-            return Ok(false);
+        self.legend.check_kind(source, details)?;
+        if let Some(policy) = &self.policy {
+            let shows_them = policy.row_matcher(&self.fingerprint, self.dimension(), None)?;
+            if holds_uncentred(self.legend.centres_of(details), embedding, shows_them) {
+                return Ok(false);
+            }
         }
-        self.rows.push(source, embedding);
+        self.rows.push(source, embedding, self.legend.record(details)?);
         (self.policy_revision, self.embedded_before) = (None, None);
         Ok(true)
     }
@@ -119,7 +162,7 @@ impl Gallery {
 
     /// Removes every row with this source, and returns how many there were.
     pub fn remove(&mut self, source: &str) -> usize {
-        let rows = self.rows_where(|row| self.rows.source(row) == source);
+        let rows = self.rows_where(|row| row.source == source);
         self.drop_rows(&rows);
         rows.len()
     }
@@ -133,12 +176,12 @@ impl Gallery {
 
     fn rows_showing(&self, policy: &Policy, name: Option<&str>) -> Result<Vec<usize>> {
         let shows_them = policy.row_matcher(&self.fingerprint, self.dimension(), name)?;
-        Ok(self.rows_where(|row| shows_them(self.rows.embedding(row))))
+        Ok(self.rows_where(|row| holds_uncentred(self.legend.centres_of(&row.details), row.embedding, &shows_them)))
     }
 
-    fn rows_where(&self, test: impl Fn(usize) -> bool + Sync) -> Vec<usize> {
+    fn rows_where(&self, test: impl Fn(&Row) -> bool + Sync) -> Vec<usize> {
         let is_visible = self.rows.is_visible();
-        (0..is_visible.len()).into_par_iter().with_min_len(256).filter(|&row| is_visible[row] && test(row)).collect()
+        (0..is_visible.len()).into_par_iter().with_min_len(256).filter(|&row| is_visible[row] && test(&self.row(row))).collect()
     }
 
     fn drop_rows(&mut self, rows: &[usize]) {

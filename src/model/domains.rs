@@ -37,19 +37,21 @@ impl Contents {
 }
 
 impl Model {
-    /// Fails unless the model has a domain of this name.
+    /// Fails unless the model has a domain or a [camera](Self::cameras) of this name.
     pub fn check_domain(&self, name: &str) -> Result<()> {
         self.domain_row(Some(name)).map(drop)
     }
 
     /// Row 0 is the mean path.
     pub(crate) fn domain_row(&self, name: Option<&str>) -> Result<usize> {
-        let Some(name) = name else { return Ok(0) };
+        let of_camera = |name| self.camera(name).map_or(Some(name), |camera| camera.domain.as_deref());
+        let Some(name) = name.and_then(of_camera) else { return Ok(0) };
         let names = self.domains().iter().map(|domain| &domain.name);
         let index = names.clone().position(|known| known == name);
+        let known = names.chain(self.cameras().iter().map(|camera| &camera.name));
         index
             .map(|index| index + 1)
-            .ok_or_else(|| Error::UnknownDomain { name: name.into(), known: names.cloned().collect() })
+            .ok_or_else(|| Error::UnknownDomain { name: name.into(), known: known.cloned().collect() })
     }
 
     /// A copy with one more domain, outside the mean path. Its γ and β are the training domains' mean, and so are the
@@ -71,7 +73,6 @@ impl Model {
         let domains = [self.domains(), &[Domain { name: name.into(), trained: false }]].concat();
         let mut metadata = contents.container.metadata();
         metadata.insert("domains".into(), serde_json::json!(domains).to_string());
-        let bytes = safetensors::serialize(tensors, Some(metadata));
-        Self::from_bytes(bytes.map_err(|cause| Error::InvalidInput(cause.to_string()))?, "the adapted model")
+        Self::adapted(tensors, metadata)
     }
 }

@@ -1,6 +1,7 @@
 //! The model file: memory-mapped, and fully validated when it is opened.
 
 pub(crate) mod builder;
+mod cameras;
 mod domains;
 pub(crate) mod graph;
 mod parameters;
@@ -10,13 +11,14 @@ mod schema;
 mod validate;
 mod writer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::Xxh3;
 
+pub use self::cameras::Camera;
 pub(crate) use self::domains::ChannelStatistics;
 use self::graph::Node;
 use self::parameters::Parameters;
@@ -25,14 +27,19 @@ pub use self::schema::{Domain, InputSpec};
 pub(crate) use self::validate::{MAX_CHANNELS, check_input};
 pub(crate) use self::writer::ModelWriter;
 use crate::atomic_file::AtomicFile;
-use crate::container::{self, Bytes, Container, Format};
+use crate::centre::Centre;
+use crate::container::{self, Bytes, Container, Format, Tensor};
 use crate::error::{Error, FormatError, Result};
 
 const FORMAT: Format = Format { name: container::MODEL_FORMAT, newest: 2 };
 
 /// A network with its weights and preprocessing. Clones are cheap and share the file.
 #[derive(Clone)]
-pub struct Model(Arc<Contents>);
+pub struct Model(
+    Arc<Contents>,
+    /// Whether the means of its cameras, if it has any, are subtracted.
+    bool,
+);
 
 struct Contents {
     /// What errors call it.
@@ -44,6 +51,9 @@ struct Contents {
     /// For each norm with domain statistics, in the order that they run.
     domain_tensors: Vec<DomainTensors>,
     adapter_tensors: Vec<String>,
+    cameras: Vec<Camera>,
+    /// For each camera.
+    centres: Vec<Centre>,
     nodes: Vec<Node>,
 }
 
@@ -70,7 +80,12 @@ impl Model {
     fn open(bytes: Bytes, path: impl Into<PathBuf>) -> Result<Self> {
         let path = path.into();
         let contents = Contents::read(bytes, &path).map_err(|fault| Error::Format { path, fault })?;
-        Ok(Self(Arc::new(contents)))
+        Ok(Self(Arc::new(contents), true))
+    }
+
+    fn adapted(tensors: BTreeMap<String, Tensor>, metadata: HashMap<String, String>) -> Result<Self> {
+        let bytes = safetensors::serialize(tensors, Some(metadata));
+        Self::from_bytes(bytes.map_err(|cause| Error::InvalidInput(cause.to_string()))?, "the adapted model")
     }
 
     /// Writes the model file, whole or not at all.
@@ -105,9 +120,10 @@ impl Model {
         self.0.tensors().map(|(_, tensor)| tensor.len()).sum()
     }
 
-    /// Identifies the embedding space: embeddings can be compared when their models' fingerprints are equal.
+    /// Identifies the embedding space: embeddings can be compared when their models' fingerprints are equal, and both or
+    /// neither are [centred](Self::is_centred).
     ///
-    /// Cameras added by [`adapt`](crate::adapt) do not change it. It guards against mix-ups, not against forgery.
+    /// Cameras that were added to a model do not change it. It guards against mix-ups, not against forgery.
     pub fn fingerprint(&self) -> String {
         if !self.has_adapters() {
             return self.frozen_fingerprint();
@@ -144,12 +160,18 @@ impl Contents {
         let stored: Vec<schema::Node> = container.json("graph")?;
         let adapters: BTreeMap<String, schema::Adapters> =
             if container.text("adapters").is_ok() { container.json("adapters")? } else { BTreeMap::new() };
-        let nodes = validate::resolve(&stored, &adapters, &input, Parameters::new(&container, &domains))?;
+        let (cameras, mut parameters) = (cameras::read(&container, &domains)?, Parameters::new(&container, &domains));
+        let means = cameras.iter().map(|camera| parameters.tensor(&camera.mean, &[None]));
+        let means = means.collect::<Result<Vec<_>, _>>()?;
+        let nodes = validate::resolve(&stored, &adapters, &input, parameters)?;
+        let dimension = nodes.last().map_or(0, |embedding| embedding.shape.channels);
+        let centres = cameras.iter().zip(&means).map(|(camera, mean)| cameras::centre_of(camera, mean, dimension));
+        let centres = centres.collect::<Result<_, _>>()?;
         let architecture = container.text("architecture")?.to_owned();
         let each_adapter = adapters.into_values().flat_map(|both| [both.retain, both.forget]);
         let adapter_tensors = each_adapter.flat_map(|adapter| [adapter.down, adapter.up]).collect();
         let domain_tensors = domains::tensors_in(stored);
-        Ok(Self { path: path.into(), container, architecture, input, domains, domain_tensors, adapter_tensors, nodes })
+        Ok(Self { path: path.into(), container, architecture, input, domains, domain_tensors, adapter_tensors, cameras, centres, nodes })
     }
 
     fn text(&self, key: &'static str) -> &str {
@@ -160,7 +182,8 @@ impl Contents {
     fn hash(&self, texts: &[&str], of_adapters: bool) -> String {
         let mut hash = Xxh3::new();
         texts.iter().for_each(|text| hash.update(text.as_bytes()));
-        for (name, tensor) in self.tensors().filter(|(name, _)| self.adapter_tensors.contains(name) == of_adapters) {
+        let of_network = self.tensors().filter(|(name, _)| self.cameras.iter().all(|camera| camera.mean != *name));
+        for (name, tensor) in of_network.filter(|(name, _)| self.adapter_tensors.contains(name) == of_adapters) {
             hash.update(name.as_bytes());
             if self.domain_tensors.iter().any(|tensors| tensors.names().contains(&&name)) {
                 self.trained_rows(&tensor).iter().for_each(|row| hash.update(bytemuck::cast_slice(row)));
@@ -171,7 +194,7 @@ impl Contents {
         format!("{:032x}", hash.digest128())
     }
 
-    fn tensors(&self) -> impl Iterator<Item = (String, container::Tensor)> {
+    fn tensors(&self) -> impl Iterator<Item = (String, Tensor)> {
         let names = self.container.sorted_names().into_iter();
         names.filter_map(|name| self.container.tensor(&name).ok().map(|tensor| (name, tensor)))
     }

@@ -2,12 +2,14 @@
 
 mod file;
 mod recall;
+mod vote;
 
 use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
 pub use self::recall::Person;
+pub use self::vote::TrackVote;
 use crate::error::{Error, Result};
 use crate::model::Model;
 use crate::plan::Router;

@@ -1,9 +1,9 @@
 //! One engine for many threads: their calls wait in a queue, and a worker runs them in batches.
 
 mod call;
-mod gallery;
 mod options;
 mod queue;
+mod shared;
 mod ticket;
 mod worker;
 
@@ -13,14 +13,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
 use self::call::{Call, HeldFrame};
-pub use self::gallery::SharedGallery;
 pub use self::options::ServiceOptions;
 use self::queue::Queue;
 pub use self::queue::ServiceStatistics;
+pub use self::shared::{Shared, SharedGallery, SharedIdentities};
 pub use self::ticket::Ticket;
 use crate::engine::{Device, Embeddings, Engine, EngineOptions, Frame};
 use crate::error::{Error, Result};
 use crate::gallery::Gallery;
+use crate::identities::{Identities, IdentityOptions};
 use crate::model::Model;
 use crate::policy::Policy;
 
@@ -98,6 +99,7 @@ impl Service {
     fn enqueue(&self, frames: &[Frame], held: impl Iterator<Item = HeldFrame>, waits_for_room: bool) -> Result<Ticket> {
         for frame in frames {
             self.model().domain_row(frame.domain)?;
+            self.model().centre(frame.domain)?;
             if frame.image.planes().any(|(plane, _)| plane.stream() == Some(PER_THREAD_STREAM)) {
                 return Err(Error::InvalidInput("a service cannot wait on a per-thread default stream".into()));
             }
@@ -113,7 +115,7 @@ impl Service {
     }
 
     /// Swaps the forget policy. Every call that has not finished when this returns runs under the new one, and so does
-    /// every [`SharedGallery`]. On an error the old policy stays in force.
+    /// all that is [`Shared`]. On an error the old policy stays in force.
     ///
     /// Calls go on meanwhile, because a second engine is made before the first is dropped. That needs the memory of
     /// both.
@@ -139,7 +141,17 @@ impl Service {
 
     /// Wraps a gallery so that threads can share it, and so that it follows this service's policy.
     pub fn share(&self, gallery: Gallery) -> SharedGallery {
-        SharedGallery::new(gallery, self.0.policy.clone())
+        Shared::new(gallery, self.0.policy.clone(), Gallery::hide)
+    }
+
+    /// Opens a file of people, or starts with nobody if there is no `path`. Threads can share the result, and it follows
+    /// this service's policy.
+    pub fn open_identities(&self, path: Option<&Path>, options: &IdentityOptions) -> Result<SharedIdentities> {
+        let identities = match path {
+            Some(path) => Identities::load(path, self.model(), options),
+            None => Identities::new(self.model(), options),
+        };
+        Ok(Shared::new(identities?, self.0.policy.clone(), Identities::hide))
     }
 
     /// The model that it runs.

@@ -97,7 +97,7 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
     if let Some(batch) = arguments.copy_for {
         return run_as_copy(arguments, batch).map(|()| Outcome::Complete);
     }
-    let model = arguments.source.load()?;
+    let model = arguments.source.load()?.with_centring(false);
     let largest = arguments.batch.iter().max().map_or(1, |batch| batch.get());
     // Starting here finds bad input before any copy does.
     let (mut engine, pictures) = (arguments.start(&model, largest)?, arguments.pictures(largest)?);
@@ -146,7 +146,7 @@ fn measure_in_a_copy(batch: usize) -> Result<Value> {
 
 /// Prints an empty line at its first embedding, and then its results.
 fn run_as_copy(arguments: &Arguments, batch: usize) -> Result<()> {
-    let mut engine = arguments.start(&arguments.source.load()?, batch)?;
+    let mut engine = arguments.start(&arguments.source.load()?.with_centring(false), batch)?;
     engine.embed(&arguments.batch_of(&arguments.pictures(1)?, 1)?)?;
     writeln!(std::io::stdout())?;
 
