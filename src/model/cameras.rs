@@ -98,6 +98,11 @@ impl Model {
         (self.is_centred() && !stored.is_empty()).then(|| stored.iter().sum::<f32>() / stored.len() as f32)
     }
 
+    /// The embedding that a crop in `domain` had before it was centred to `embedding`.
+    pub fn uncentred(&self, domain: Option<&str>, embedding: &[f32]) -> Result<Vec<f32>> {
+        Ok(self.centre(domain)?.map_or_else(|| embedding.into(), |centre| centre.restore(embedding)))
+    }
+
     /// Each camera's mean, or none if the model is not centred.
     pub(crate) fn centres(&self) -> &[Centre] {
         if self.is_centred() { &self.0.centres } else { &[] }

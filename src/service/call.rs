@@ -1,7 +1,11 @@
 //! A call in the form that crosses to the worker thread.
 
 use std::sync::mpsc::SyncSender;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
+use super::lock;
+use crate::counters::Counters;
 use crate::engine::{Embeddings, Frame, Rejection, Slot};
 use crate::error::Result;
 use crate::pixels::{Crop, Image, Layout, Region};
@@ -10,6 +14,8 @@ pub(super) struct Call {
     /// Before `reply`, so that borrowed frames are dropped before their owner wakes.
     pub frames: Vec<HeldFrame>,
     pub reply: SyncSender<Result<Embeddings>>,
+    pub made: Instant,
+    pub counters: Arc<Mutex<Counters>>,
 }
 
 impl Call {
@@ -27,6 +33,11 @@ impl Call {
     }
 
     pub fn finish(self, result: Result<Embeddings>) {
+        let rows = || result.iter().flat_map(Embeddings::iter);
+        let (embedded, suppressed) =
+            (rows().flatten().count(), rows().filter(|row| *row == Err(Rejection::Suppressed)).count());
+        let boxes = [embedded, suppressed, self.box_count() - embedded - suppressed];
+        lock(&self.counters).count(self.frames.len(), boxes, self.made.elapsed());
         drop(self.frames);
         // Its ticket may have been dropped.
         let _ = self.reply.send(result);

@@ -11,6 +11,7 @@ use std::path::Path;
 use std::sync::mpsc::sync_channel;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 use self::call::{Call, HeldFrame};
 pub use self::options::ServiceOptions;
@@ -18,6 +19,7 @@ use self::queue::Queue;
 pub use self::queue::ServiceStatistics;
 pub use self::shared::{Shared, SharedGallery, SharedIdentities};
 pub use self::ticket::Ticket;
+use crate::counters::Counters;
 use crate::engine::{Device, Embeddings, Engine, EngineOptions, Frame};
 use crate::error::{Error, Result};
 use crate::gallery::Gallery;
@@ -44,6 +46,8 @@ struct Running {
     options: Mutex<EngineOptions>,
     policy: PolicyInForce,
     queue: Arc<Queue>,
+    counters: Arc<Mutex<Counters>>,
+    started: Instant,
     worker: Option<JoinHandle<()>>,
 }
 
@@ -74,6 +78,8 @@ impl Service {
             options: Mutex::new(engine_options.clone().device(device)),
             policy: Arc::new(Mutex::new(engine_options.policy())),
             queue,
+            counters: Arc::default(),
+            started: Instant::now(),
             worker: Some(worker.map_err(|cause| Error::Device(format!("cannot start a thread: {cause}")))?),
         })))
     }
@@ -105,7 +111,7 @@ impl Service {
             }
         }
         let (reply, result) = sync_channel(1);
-        let call = Call { frames: held.collect(), reply };
+        let call = Call { made: Instant::now(), frames: held.collect(), reply, counters: self.0.counters.clone() };
         if call.crop_count() == 0 {
             call.finish_empty(self.model().dimension());
         } else {
@@ -167,6 +173,11 @@ impl Service {
     /// That device in words, such as `cuda:0 (Tesla T4)`.
     pub fn device_description(&self) -> &str {
         &self.0.description
+    }
+
+    /// Its frames, boxes and delays since it started, which are what `--log json` gives of a live run.
+    pub fn counters(&self) -> Counters {
+        Counters { elapsed: self.0.started.elapsed(), ..*lock(&self.0.counters) }
     }
 
     /// How much it has done, and how much waits.

@@ -7,6 +7,7 @@ mod engine;
 mod forget;
 mod frames;
 mod gallery;
+mod identities;
 mod model_file;
 mod round_trips;
 mod samples;

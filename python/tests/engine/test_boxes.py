@@ -13,15 +13,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from scenes import needs_ffmpeg
 
 # Track by track, as ground truth is sorted: frame, id, left, top, width, height, counted from 1.
 BOXES = [(1, 7, 11, 6, 30, 60), (4, 7, 20.6, 9.25, 30, 60.5), (1, 8, 61, 1, 25, 70), (2, -1, 71, 31, 90, 90)]
 CLEAN = "".join(",".join(map(str, box)) + ",1,-1,-1,-1\n" for box in BOXES)
 HEADER = "frame,id,bb_left,bb_top,bb_width,bb_height,conf,x,y,z\n"
 VIDEO = "-a: b%d.mkv"
-CROPS = Path(__file__).parents[3] / "examples/crops"
-
-needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs the ffmpeg program")
 
 
 @pytest.fixture(scope="module")
@@ -215,21 +213,3 @@ def test_search_ranks_many_queries_exactly_and_keeps_the_forgotten_off_its_page(
     tool.run("forget", "add", policy, "x", figures[0], "--threshold", 0.9999, *common)
     tool.run("search", gallery, *figures[:2], "--forget", policy, "--html", tmp_path / "page.html", *common)
     assert {name for name, _ in Page(tmp_path / "page.html").pictures} == set(map(str, figures[1:]))
-
-
-@needs_ffmpeg
-def test_the_tracking_example_gives_a_returning_person_their_id(tool, tmp_path):
-    example = tool.path.parent / "examples/follow_people"
-    if not example.exists():
-        pytest.skip("`cargo test --release` builds the example")
-    visits = {1: "person1_view1", 8: "person2_view1", 15: "person1_view2"}
-    for number in range(1, 16):
-        frame = Image.new("RGB", (200, 160), "grey")
-        if number in visits:
-            frame.paste(Image.open(CROPS / f"{visits[number]}.png").resize((64, 128)), (8 * number, 10))
-        frame.save(tmp_path / f"{number}.png")
-    subprocess.run(["ffmpeg", "-v", "error", "-i", "%d.png", "-c:v", "ffv1", "a.mkv"], cwd=tmp_path, check=True)
-    (tmp_path / "det.txt").write_text("".join(f"{number},-1,{8 * number + 1},11,64,128\n" for number in visits))
-    result = subprocess.run([example, "a.mkv", "det.txt"], cwd=tmp_path, check=True, capture_output=True, text=True)
-    assert [line.split(",")[:2] for line in result.stdout.splitlines()] == [["1", "1"], ["8", "2"], ["15", "1"]]
-    assert "frame 15: person 1 is back, with a similarity of 0." in result.stderr

@@ -3,29 +3,32 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
+use reid_engine::Engine;
 
-use crate::boxes::{BoxFlags, Boxes, CropFolder};
+use crate::boxes::{self, BoxFlags, Boxes, Camera, CropFolder, check_stdin};
 use crate::inputs::check_present;
-use crate::output::{Origin, OutputFile};
+use crate::live::{Consumer, LiveFlags, LiveFrame, Run};
+use crate::output::{Content, Origin, OutputFile, Sink};
 use crate::overwrite::Overwrite;
-use crate::pipeline::Journal;
+use crate::pipeline::{Journal, Tally};
 use crate::settings::{DomainChoice, Forget, Settings};
 use crate::terminal::note;
+use crate::time::Timing;
 use crate::{AfterWriting, Outcome, output, pipeline, promises_no_change};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// JPEG, PNG, BMP or WebP files, and folders of them; with --boxes, one video or one folder of frames
+    /// JPEG, PNG, BMP or WebP files, and folders of them; with --boxes, one video (which may be a named pipe or -) or one folder of frames
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
-    /// Embed these boxes: a MOTChallenge file of frame, id, left, top, width and height, all counted from 1, or a table with a header
+    /// Embed these boxes: a MOTChallenge file of frame, id, left, top, width and height, all counted from 1, a table with a header, or JSON Lines. It may be a named pipe or -
     #[arg(long, value_name = "FILE")]
     boxes: Option<PathBuf>,
     /// Write .jsonl, .npy (with a .csv that names its rows) or .safetensors (a gallery), in place of stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Keep finished rows in FILE.resume, so that the same command goes on where it was cut off
-    #[arg(long, requires = "output")]
+    #[arg(long, requires = "output", conflicts_with = "live")]
     resume: bool,
     #[command(flatten)]
     overwrite: Overwrite,
@@ -40,6 +43,11 @@ pub struct Arguments {
     settings: Settings,
     #[command(flatten)]
     box_flags: BoxFlags,
+    /// Write each embedded crop as a PNG into this new or empty folder
+    #[arg(long, help_heading = boxes::HEADING, value_name = "DIR", requires = "boxes", conflicts_with = "live")]
+    save_crops: Option<PathBuf>,
+    #[command(flatten)]
+    live: LiveFlags,
 }
 
 impl Arguments {
@@ -51,29 +59,58 @@ impl Arguments {
         let inputs: Vec<_> = self.inputs.iter().map(PathBuf::as_path).chain(others.into_iter().flatten()).collect();
         self.output.as_deref().map(|path| OutputFile::claim(path, &self.overwrite, &inputs)).transpose()
     }
+
+    /// Says too whether anything but a box failed.
+    fn embed_live(&self, boxes: PathBuf, engine: &mut Engine, sink: &mut Sink) -> Result<(Tally, bool)> {
+        let domain = self.domain.name().map(String::from);
+        let cameras = &[Camera { name: String::new(), video: self.inputs[0].clone(), boxes, domain }];
+        let run =
+            Run { cameras, flags: &self.live, box_flags: &self.box_flags, timing: Timing { start: None, fps: None } };
+        let ending = run.go(engine, &mut LiveRows(sink))?;
+        Ok((
+            Tally { inputs: ending.counters.boxes() as usize, failed: ending.counters.failed as usize },
+            ending.has_faults,
+        ))
+    }
+}
+
+struct LiveRows<'a, 'b>(&'a mut Sink<'b>);
+
+impl Consumer for LiveRows<'_, '_> {
+    fn take(&mut self, LiveFrame { source, rows, .. }: LiveFrame) -> Result<()> {
+        let mut results = rows.iter().filter_map(|(row, result)| Some((row.place, result.as_ref()?)));
+        results.try_for_each(|(place, result)| self.0(Origin { source, place: Some(place) }, result))
+    }
 }
 
 pub fn run(arguments: &Arguments) -> Result<Outcome> {
     let Arguments { inputs, output, json, settings, .. } = arguments;
+    arguments.live.log.take_effect();
+    check_stdin(inputs.iter().chain(&arguments.boxes).map(PathBuf::as_path).filter(|_| arguments.boxes.is_some()))?;
     ensure!(arguments.boxes.is_none() || inputs.len() == 1, "--boxes goes with one video or one folder of frames");
     let file = arguments.claim_output()?;
-    let boxes = arguments.boxes.as_deref().map(|path| Boxes::read(path, &arguments.box_flags)).transpose()?;
+    let (has_boxes, is_live, domain) = (arguments.boxes.is_some(), arguments.live.live, arguments.domain.name());
+    let read_boxes = |path| Boxes::read(path, &arguments.box_flags).map(Boxes::sampled);
+    let boxes = arguments.boxes.as_deref().filter(|_| !is_live).map(read_boxes).transpose()?;
     let claim_crops = |path| CropFolder::claim(path, &inputs[0], arguments.resume);
-    let crops = arguments.box_flags.save_crops.as_deref().map(claim_crops).transpose()?;
-    let model = settings.load_model()?;
+    let crops = arguments.save_crops.as_deref().map(claim_crops).transpose()?;
+    let model = arguments.domain.apply(&settings.load_model()?)?;
     let policy = arguments.forget.load(&model)?;
-    let (mut tally, mut is_damaged, mut journal) = (pipeline::Tally::default(), false, None);
-    let written = output::write(file, *json, boxes.is_some(), &model, policy.as_ref(), |sink| {
-        let (mut engine, domain) = (settings.start(&model, policy.as_ref())?, arguments.domain.name());
+    let (mut tally, mut is_damaged, mut journal) = (Tally::default(), false, None);
+    let content = Content { model: &model, domain, policy: policy.as_ref(), has_boxes, is_live };
+    let written = output::write(file, *json, content, |sink| {
+        let mut engine = settings.start(&model, policy.as_ref())?;
         if let Some(path) = output.as_deref().filter(|_| arguments.resume) {
             journal = Some(Journal::open(path, &mut engine, domain, policy.as_ref())?);
         }
-        match &boxes {
-            Some(boxes) => {
+        match (&boxes, &arguments.boxes) {
+            (Some(boxes), _) => {
+                let footage = boxes.footage(&inputs[0])?;
                 (tally, is_damaged) =
-                    boxes.embed(&mut engine, &inputs[0], domain, journal.as_ref(), crops.as_ref(), sink)?
+                    boxes.embed(&mut engine, footage, domain, journal.as_ref(), crops.as_ref(), sink)?
             }
-            None => {
+            (None, Some(stream)) => (tally, is_damaged) = arguments.embed_live(stream.clone(), &mut engine, sink)?,
+            (None, None) => {
                 let receive = |source: &str, embedded| sink(Origin::whole(source), &embedded);
                 tally = pipeline::resume_all(&mut engine, inputs, domain, journal.as_ref(), receive)?;
             }
@@ -88,7 +125,7 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
 
     if let Some(path) = output {
         let failures = if tally.failed > 0 { format!(", of which {} failed", tally.failed) } else { String::new() };
-        let kind = if boxes.is_some() { "boxes" } else { "images" };
+        let kind = if has_boxes { "boxes" } else { "images" };
         note(format!("wrote {} from {} {kind}{failures}", path.display(), tally.inputs));
         let closed = journal.map_or(Ok(()), |journal| journal.close(tally.inputs, tally.failed > 0 || is_damaged));
         closed.map_err(|cause| cause.context(AfterWriting(path.clone())))?;

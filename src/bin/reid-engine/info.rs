@@ -21,6 +21,11 @@ pub struct Arguments {
     json: bool,
 }
 
+/// Thresholds are measured to four places.
+fn rounded(threshold: f32) -> f64 {
+    (f64::from(threshold) * 1e4).round() / 1e4
+}
+
 pub fn run(arguments: &Arguments) -> Result<Outcome> {
     let model = arguments.source.preprocessing.load(arguments.path.as_deref().or(arguments.source.model.as_deref()))?;
     let input = model.input();
@@ -32,6 +37,10 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
             "dimension": model.dimension(),
             "parameters": model.parameter_count(),
             "domains": model.domains(),
+            "cameras": model.cameras().iter().map(|camera| json!({
+                "name": camera.name, "domain": camera.domain,
+                "threshold": camera.threshold.map(rounded), "uncentred_threshold": camera.uncentred_threshold.map(rounded),
+            })).collect::<Vec<_>>(),
             "adapters": model.has_adapters(),
             "fingerprint": model.fingerprint(),
         }))?;
@@ -39,7 +48,11 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
     }
     let describe =
         |domain: &reid_engine::Domain| format!("{}{}", domain.name, if domain.trained { "" } else { " (adapted)" });
-    let domains: Vec<_> = model.domains().iter().map(describe).collect();
+    let centred = model.cameras().iter().map(|camera| {
+        let threshold = camera.threshold.map(|threshold| format!(", threshold {threshold:.3}"));
+        format!("{} (centred{})", camera.name, threshold.unwrap_or_default())
+    });
+    let domains: Vec<_> = model.domains().iter().map(describe).chain(centred).collect();
     print_fields(&[
         ("architecture", model.architecture().into()),
         ("input", format!("{} high, {} wide, RGB", input.height, input.width)),

@@ -1,10 +1,15 @@
 //! Ctrl-C, SIGTERM and a closed terminal remove unfinished files, and then end the process as they would have.
+//! A live run is instead given the time to finish its output, unless a second signal comes.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::thread;
+use std::time::{Duration, Instant};
+
+const ONE_REQUEST: Duration = Duration::from_millis(500);
 
 static HAS_ARRIVED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+static FINISHES_FIRST: AtomicBool = AtomicBool::new(false);
 static PUTTING_IN_PLACE: Mutex<()> = Mutex::new(());
 
 #[cfg(unix)]
@@ -20,7 +25,12 @@ pub fn watch() -> std::io::Result<()> {
         signal_hook::flag::register(signal, HAS_ARRIVED.clone())?;
     }
     thread::Builder::new().spawn(move || {
+        let mut first = None;
         for signal in signals.forever() {
+            // `timeout` and some shells send one request as two signals.
+            if FINISHES_FIRST.load(Ordering::SeqCst) && first.get_or_insert_with(Instant::now).elapsed() < ONE_REQUEST {
+                continue;
+            }
             let _turn = PUTTING_IN_PLACE.lock();
             let _ = reid_engine::AtomicFile::abandon_all(|| emulate_default_handler(signal));
         }
@@ -37,11 +47,20 @@ fn is_ignored(signal: libc::c_int) -> bool {
     }
 }
 
+/// From now on the first signal ends nothing. The caller watches for it with [`has_arrived`].
+pub fn finish_on_signal() {
+    FINISHES_FIRST.store(true, Ordering::SeqCst);
+}
+
+pub fn has_arrived() -> bool {
+    HAS_ARRIVED.load(Ordering::SeqCst)
+}
+
 /// Runs `commit` to its end whatever signal comes, or never if one has come.
 ///
 /// Ctrl-C also stops ffmpeg, and that must not pass for the end of the video while the watcher is waking up.
 pub fn all_or_nothing<T>(commit: impl FnOnce() -> T) -> T {
-    while HAS_ARRIVED.load(Ordering::SeqCst) {
+    while has_arrived() && !FINISHES_FIRST.load(Ordering::SeqCst) {
         thread::park();
     }
     let _turn = PUTTING_IN_PLACE.lock();

@@ -12,18 +12,22 @@ mod eval;
 mod explain;
 mod forget;
 mod html;
+mod identify;
 mod info;
 mod inputs;
 mod interrupt;
+mod live;
 mod model_source;
 mod output;
 mod overwrite;
+mod pictures;
 mod pipeline;
 mod search;
 mod settings;
 mod source_name;
 mod table;
 mod terminal;
+mod time;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -40,6 +44,8 @@ use clap::{CommandFactory, Parser};
 enum Command {
     /// Embed images and folders of them, or a detector's boxes in a video
     Embed(embed::Arguments),
+    /// Give each person in one or more cameras a lasting id
+    Identify(identify::Arguments),
     /// Find each query's best matches in a gallery that `embed` wrote
     Search(search::Arguments),
     /// Keep the policy of people who must not be matched
@@ -47,7 +53,7 @@ enum Command {
     Forget(forget::Command),
     /// Score a model on labelled images: CMC, mAP, mINP and a match threshold
     Eval(eval::Arguments),
-    /// Add a camera to a model, from a few hundred unlabelled crops
+    /// Add a camera to a model, from a few hundred unlabelled crops or a video with boxes
     Adapt(adapt::Arguments),
     /// Measure speed, latency, cold start and memory on this machine
     Bench(bench::Arguments),
@@ -91,6 +97,7 @@ fn run(command: Command) -> Result<Outcome> {
     interrupt::watch().context("cannot watch for signals")?;
     match command {
         Command::Embed(arguments) => embed::run(&arguments),
+        Command::Identify(arguments) => identify::run(&arguments),
         Command::Search(arguments) => search::run(&arguments),
         Command::Forget(command) => forget::run(&command),
         Command::Eval(arguments) => eval::run(&arguments),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use image::RgbImage;
 use reid_engine::{Crop, Device, Engine, EngineOptions, MAX_THREADS, Model, Policy};
 
@@ -58,8 +58,9 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// It is not centred until a [domain](DomainChoice::apply) says so.
     pub fn load_model(&self) -> Result<Model> {
-        self.source.load()
+        Ok(self.source.load()?.with_centring(false))
     }
 
     pub fn options(&self) -> EngineOptions {
@@ -71,9 +72,13 @@ impl Settings {
         // A GPU's check may use these threads, and their number cannot be set once they run.
         self.hardware.start_decoders()?;
         let engine = Engine::new(model, &under(self.options(), policy))?;
+        self.announce(&engine);
+        Ok(engine)
+    }
+
+    pub fn announce(&self, engine: &Engine) {
         self.hardware.announce(engine.device_description(), engine.fallback_reason());
         warn_of(engine.step_down_reason());
-        Ok(engine)
     }
 
     /// Swaps an engine for one under another policy, on the same device.
@@ -95,9 +100,33 @@ pub fn under(options: EngineOptions, policy: Option<&Policy>) -> EngineOptions {
     policy.cloned().into_iter().fold(options.frozen(), EngineOptions::forget)
 }
 
+/// The model, centred if `domains` are its centred cameras. It is an error if only some are.
+pub fn centred_for<'a>(model: &Model, domains: impl IntoIterator<Item = Option<&'a str>>) -> Result<Model> {
+    let (mut centred, mut plain) = (None, None);
+    for domain in domains {
+        domain.into_iter().try_for_each(|name| model.check_domain(name))?;
+        match domain.and_then(|name| model.camera(name)) {
+            Some(camera) => centred = Some(&camera.name),
+            None => plain = Some(domain),
+        }
+    }
+    match (centred, plain) {
+        (Some(centred), Some(plain)) => bail!(
+            "{centred:?} is centred and {} not, so their embeddings cannot be compared; centre both with `adapt --centre`",
+            plain.map_or("pictures with no camera of the model's are".into(), |name| format!("{name:?} is"))
+        ),
+        (None, _) if !model.cameras().is_empty() => {
+            let names: Vec<_> = model.cameras().iter().map(|camera| &camera.name).collect();
+            note(format!("not centring, since none of the model's cameras was named: {names:?}"));
+        }
+        _ => {}
+    }
+    Ok(model.with_centring(centred.is_some()))
+}
+
 #[derive(clap::Args)]
 pub struct DomainChoice {
-    /// Use this domain's statistics, in place of the mean of the training domains'
+    /// Use this domain's statistics in place of the training domains' mean, or centre on this camera's mean
     #[arg(long, value_name = "NAME")]
     domain: Option<String>,
 }
@@ -105,6 +134,11 @@ pub struct DomainChoice {
 impl DomainChoice {
     pub fn name(&self) -> Option<&str> {
         self.domain.as_deref()
+    }
+
+    /// The model, centred if the domain is one of its centred cameras.
+    pub fn apply(&self, model: &Model) -> Result<Model> {
+        centred_for(model, [self.name()])
     }
 
     pub fn check(&self, model: &Model) -> reid_engine::Result<()> {

@@ -1,7 +1,7 @@
 //! Reads a text table as people save one: with any usual delimiter and line ends, in UTF-8 or UTF-16.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -10,43 +10,71 @@ use csv::StringRecord;
 const MAX_FILE_BYTES: u64 = 1 << 31;
 /// A file is judged by this much, so that a large one of another kind is refused without being read.
 const START_BYTES: u64 = 1 << 20;
-const MOST_TITLE_ROWS: usize = 100;
+pub const MOST_TITLE_ROWS: usize = 100;
 /// Commas come after the delimiters that leave them free to be decimal marks.
 const DELIMITERS: [u8; 5] = *b";\t,| ";
 
 /// A line's number, and its cells.
 pub type Line = (u64, StringRecord);
 
+/// What a row of a table's kind looks like.
+pub type Sign = fn(&StringRecord) -> bool;
+
+pub fn is_stdin(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+pub fn open(path: &Path) -> io::Result<Box<dyn Read>> {
+    Ok(if is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
+}
+
+/// A text file of which only the start has been read.
+pub struct Text {
+    pub start: String,
+    bytes: Vec<u8>,
+    rest: Box<dyn Read>,
+}
+
+fn check_size(bytes: u64) -> Result<()> {
+    ensure!(bytes <= MAX_FILE_BYTES, "it is past the limit of {MAX_FILE_BYTES} bytes");
+    Ok(())
+}
+
+impl Text {
+    pub fn open(path: &Path) -> Result<Self> {
+        let (mut rest, mut bytes) = (open(path)?, Vec::new());
+        check_size(path.metadata().map_or(0, |file| file.len()))?;
+        rest.by_ref().take(START_BYTES).read_to_end(&mut bytes)?;
+        let start = text_of(&bytes);
+        ensure!(!start.contains('\0'), "it is not a text file; save the table as CSV in UTF-8");
+        Ok(Self { start, bytes, rest })
+    }
+
+    pub fn whole(mut self) -> Result<String> {
+        // A pipe has no size to look at beforehand.
+        self.rest.take(MAX_FILE_BYTES).read_to_end(&mut self.bytes)?;
+        check_size(self.bytes.len() as u64)?;
+        Ok(text_of(&self.bytes))
+    }
+}
+
+/// The delimiter under which an early row shows one of the `signs`, which are tried in turn. Text with none is an error
+/// that it lacks `expected`, unless it holds only comments.
+pub fn delimiter_of(text: &str, signs: &[Sign], expected: &str) -> Result<u8> {
+    let shows = |sign: Sign, delimiter| lines(text, delimiter).take(MOST_TITLE_ROWS).any(|(_, cells)| sign(&cells));
+    let found = signs.iter().find_map(|&sign| DELIMITERS.into_iter().find(|&delimiter| shows(sign, delimiter)));
+    let delimiter = found.or_else(|| lines(text, b',').all(|(_, cells)| is_comment(&cells)).then_some(b','));
+    delimiter.with_context(|| format!("it has no {expected}"))
+}
+
 pub struct Table {
     text: String,
-    delimiter: u8,
+    pub delimiter: u8,
 }
 
 impl Table {
-    /// The delimiter is the one under which an early row shows one of the `signs`, which are tried in turn. A file with
-    /// none is an error that it lacks `expected`, unless it holds only comments.
-    pub fn read(path: &Path, signs: &[fn(&StringRecord) -> bool], expected: &str) -> Result<Self> {
-        let check_size = |bytes| {
-            ensure!(bytes <= MAX_FILE_BYTES, "it is past the limit of {MAX_FILE_BYTES} bytes");
-            Ok(())
-        };
-        let (file, mut bytes) = (File::open(path)?, Vec::new());
-        check_size(file.metadata()?.len())?;
-        (&file).take(START_BYTES).read_to_end(&mut bytes)?;
-        let start = text_of(&bytes);
-        ensure!(!start.contains('\0'), "it is not a text file; save the table as CSV in UTF-8");
-
-        let shows = |sign: fn(&StringRecord) -> bool, delimiter| {
-            lines(&start, delimiter).take(MOST_TITLE_ROWS).any(|(_, cells)| sign(&cells))
-        };
-        let found = signs.iter().find_map(|&sign| DELIMITERS.into_iter().find(|&delimiter| shows(sign, delimiter)));
-        let delimiter = found.or_else(|| lines(&start, b',').all(|(_, cells)| is_comment(&cells)).then_some(b','));
-        let delimiter = delimiter.with_context(|| format!("it has no {expected}"))?;
-
-        // A pipe has no size to look at beforehand.
-        file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-        check_size(bytes.len() as u64)?;
-        Ok(Self { text: text_of(&bytes), delimiter })
+    pub fn read(text: Text, signs: &[Sign], expected: &str) -> Result<Self> {
+        Ok(Self { delimiter: delimiter_of(&text.start, signs, expected)?, text: text.whole()? })
     }
 
     /// Those that are not blank.
@@ -60,7 +88,7 @@ pub fn text_of(bytes: &[u8]) -> String {
     encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
 }
 
-fn lines(text: &str, delimiter: u8) -> impl Iterator<Item = Line> {
+pub fn lines(text: &str, delimiter: u8) -> impl Iterator<Item = Line> {
     let mut builder = csv::ReaderBuilder::new();
     builder.delimiter(delimiter).has_headers(false).flexible(true);
     let tidy = move |record: StringRecord| {

@@ -2,18 +2,58 @@
 
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
 use crate::AfterWriting;
+use crate::time::format_time;
+
+static LOGS_JSON: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum LogForm {
+    /// Plain sentences
+    Text,
+    /// JSON Lines, each with a time and a level; a live run adds its counts at intervals
+    Json,
+}
+
+impl LogForm {
+    pub fn take_effect(self) {
+        LOGS_JSON.store(self == Self::Json, Ordering::Relaxed);
+    }
+}
 
 /// File names and model labels are the user's text, and must not steer the terminal.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
+/// A message that starts with `error: ` or `warning: ` has that level in a JSON log.
 pub fn note(message: impl AsRef<str>) {
-    let _ = writeln!(io::stderr(), "{}", printable(message.as_ref()));
+    let message = message.as_ref();
+    if !LOGS_JSON.load(Ordering::Relaxed) {
+        return write_message(printable(message));
+    }
+    let marked = message.split_once(": ").filter(|(level, _)| ["error", "warning"].contains(level));
+    let (level, message) = marked.unwrap_or(("info", message));
+    log_fields(serde_json::json!({"level": level, "message": message}));
+}
+
+/// Writes an object as a line of the JSON log, if there is one.
+pub fn log_fields(mut fields: serde_json::Value) {
+    if LOGS_JSON.load(Ordering::Relaxed) {
+        fields["time"] = format_time(SystemTime::now()).into();
+        fields["level"] = fields.get("level").cloned().unwrap_or("info".into());
+        write_message(fields.to_string());
+    }
+}
+
+/// In one piece, since a detector may share stderr.
+fn write_message(line: String) {
+    let _ = io::stderr().write_all((line + "\n").as_bytes());
 }
 
 pub fn print_json(value: &serde_json::Value) -> io::Result<()> {

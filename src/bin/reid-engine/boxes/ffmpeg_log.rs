@@ -26,6 +26,10 @@ pub struct Log {
     pub findings: Findings,
     /// The container's name, once ffmpeg has probed the file.
     pub format: Option<String>,
+    /// What the first video stream states.
+    pub frame_rate: Option<f64>,
+    /// Whether ffmpeg has said all that it found by probing.
+    pub has_probed: bool,
     /// The frames that are wanted and have not been decoded yet.
     frames: RangeInclusive<usize>,
     first_size: Option<String>,
@@ -39,7 +43,17 @@ pub struct Log {
 impl Log {
     pub fn new(frames: RangeInclusive<usize>) -> Self {
         let (findings, probing_errors, losses) = Default::default();
-        Self { findings, format: None, frames, first_size: None, probing_errors, losses, video_stream: None }
+        Self {
+            findings,
+            format: None,
+            frame_rate: None,
+            has_probed: false,
+            frames,
+            first_size: None,
+            probing_errors,
+            losses,
+            video_stream: None,
+        }
     }
 
     /// A line is like `[h264 @ 0x55a4d1c1bc40] [error] slice mismatch`.
@@ -56,7 +70,10 @@ impl Log {
             self.findings.damage = of_container.map(|(_, error)| error.clone());
             self.format = Some(format.into());
         } else if let Some(stream) = between(line, "Stream #0:", " -> #0:0") {
-            self.video_stream = Some(stream.into());
+            (self.video_stream, self.has_probed) = (Some(stream.into()), true);
+        } else if line.contains(": Video: ") && !line.contains("(attached pic)") && !self.has_probed {
+            let stated = |unit| line.split(", ").find_map(|part| part.trim().strip_suffix(unit)?.parse().ok());
+            self.frame_rate = self.frame_rate.or(stated(" fps").or(stated(" tbr")).filter(|&rate: &f64| rate > 0.0));
         } else if let Some(stream) = between(line, "Packet corrupt (stream = ", ",") {
             self.losses.entry(stream.into()).or_insert_with(|| message_of(line));
         } else if ["[error] ", "[fatal] ", "[panic] "].iter().any(|level| line.contains(level)) {

@@ -1,16 +1,17 @@
 //! The flags that say how to read a box file, and which of its boxes to embed.
 
-use std::path::PathBuf;
+use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::columns::BoxFormat;
 use super::place::{Units, parse_size};
 use super::rows::Row;
+use super::sampling::Sampling;
 
-const HEADING: &str = "With --boxes";
+pub const HEADING: &str = "With --boxes";
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(requires = "boxes")]
 pub struct BoxFlags {
     /// What a box's numbers are: left, top, width and height; corners; or centre and size [default: the header's, or ltwh]
@@ -28,9 +29,9 @@ pub struct BoxFlags {
     /// Leave out boxes that are less high, in the file's own units
     #[arg(long, help_heading = HEADING, value_name = "HEIGHT", value_parser = finite)]
     min_height: Option<f64>,
-    /// Write each embedded crop as a PNG into this new or empty folder
-    #[arg(long, help_heading = HEADING, value_name = "DIR")]
-    pub save_crops: Option<PathBuf>,
+    /// Embed each track only in every Nth frame
+    #[arg(long, help_heading = HEADING, value_name = "N")]
+    every: Option<NonZeroUsize>,
 }
 
 impl clap::ValueEnum for BoxFormat {
@@ -54,6 +55,18 @@ fn finite(text: &str) -> Result<f64> {
 impl BoxFlags {
     pub(super) fn units(&self) -> Units {
         Units { has_frame_zero: self.first_frame == Some(0), size: self.boxes_size }
+    }
+
+    pub fn first_frame(&self) -> usize {
+        self.units().first_frame()
+    }
+
+    pub fn every(&self) -> usize {
+        self.every.map_or(1, NonZeroUsize::get)
+    }
+
+    pub fn sampling(&self) -> Sampling {
+        Sampling::new(self.every())
     }
 
     /// Drops the rows that are under `--min-score` or `--min-height`.

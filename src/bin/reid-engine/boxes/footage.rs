@@ -7,11 +7,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 use image::{ImageFormat, RgbImage};
 use rayon::prelude::*;
 
+use super::BoxFlags;
 use super::ffmpeg_log::Findings;
 use super::numbering::numbered;
-use super::video::Video;
+use super::video::{Extent, Video};
 use crate::decode::decode;
 use crate::inputs::{Input, walk};
+use crate::table::is_stdin;
+use crate::terminal::note;
 
 pub enum Footage {
     Pictures(PathBuf, BTreeMap<usize, Input>),
@@ -37,7 +40,16 @@ impl Footage {
     }
 
     pub fn counting_from(first_frame: usize, path: &Path, last_frame: usize) -> Result<Self> {
-        if path.is_dir() {
+        Self::start(first_frame, path, Extent::Through(last_frame))
+    }
+
+    /// Frames are held back no longer than their format needs.
+    pub fn live(first_frame: usize, path: &Path) -> Result<Self> {
+        Self::start(first_frame, path, Extent::Live)
+    }
+
+    fn start(first_frame: usize, path: &Path, extent: Extent) -> Result<Self> {
+        if path.is_dir() && !is_stdin(path) {
             let folder = folder_of_frames(path);
             let pictures: Vec<_> = walk(&folder).collect();
             ensure!(!pictures.is_empty(), "{}: it has no images", folder.display());
@@ -46,7 +58,7 @@ impl Footage {
         if is_picture(path) {
             return Ok(Self::Pictures(path.into(), BTreeMap::from([(first_frame, path.to_owned().into())])));
         }
-        let video = Video::open(path, first_frame..=last_frame).with_context(|| path.display().to_string())?;
+        let video = Video::open(path, first_frame, extent).with_context(|| path.display().to_string())?;
         Ok(Self::Video(path.into(), Box::new(video)))
     }
 
@@ -75,8 +87,36 @@ impl Footage {
         }
     }
 
-    /// What a video's decoder reported.
-    pub fn finish(self) -> Findings {
-        if let Self::Video(_, mut video) = self { video.finish() } else { Findings::default() }
+    /// Whether neither this frame, which could not be read, nor any later one will come.
+    pub fn ends_before(&self, number: usize) -> bool {
+        if let Self::Pictures(_, pictures) = self { pictures.range(number..).next().is_none() } else { true }
     }
+
+    /// The frames a second that a video states.
+    pub fn frame_rate(&self) -> Option<f64> {
+        if let Self::Video(_, video) = self { video.frame_rate } else { None }
+    }
+
+    /// What a video's decoder has reported so far.
+    pub fn findings(&self) -> Findings {
+        if let Self::Video(_, video) = self { video.findings() } else { Findings::default() }
+    }
+
+    /// Ends a video's decoder, and says whether boxes may have met the wrong pixels.
+    pub fn finish(self, flags: &BoxFlags) -> bool {
+        if let Self::Video(path, mut video) = self { report_doubts(&path, &video.finish(), flags) } else { false }
+    }
+}
+
+/// Says whether boxes may have met the wrong pixels.
+pub fn report_doubts(video: &Path, Findings { damage, change_of_size, .. }: &Findings, flags: &BoxFlags) -> bool {
+    let damage = damage.as_ref().map(|fault| format!("it is damaged, so boxes may have met the wrong pixels: {fault}"));
+    // Boxes that are scaled to the frame fit it at any size.
+    let change = change_of_size.as_ref().filter(|_| flags.units().size.is_none()).map(|change| {
+        format!(
+            "{change}, and ffmpeg scales every frame to the first size, so later boxes may have met the wrong pixels; \
+             split the video there, or give --boxes-size if all the boxes are of one size"
+        )
+    });
+    damage.iter().chain(&change).inspect(|doubt| note(format!("error: {}: {doubt}", video.display()))).count() > 0
 }

@@ -1,19 +1,23 @@
 //! `embed --boxes`: decodes frames while the engine embeds the boxes of the ones before them.
 
+mod cameras;
 mod columns;
 mod crops;
 mod ffmpeg_log;
 mod flags;
 mod footage;
+mod json;
 mod numbering;
 mod place;
 mod plausibility;
 mod reorder;
 mod resume;
 mod rows;
+mod sampling;
+mod stream;
 mod video;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::sync_channel;
 
@@ -22,49 +26,106 @@ use image::RgbImage;
 use rayon::prelude::*;
 use reid_engine::{Engine, Frame};
 
+pub use self::cameras::{Camera, check_stdin};
 pub use self::crops::{CropFolder, cut};
-use self::ffmpeg_log::Findings;
-pub use self::flags::BoxFlags;
+pub use self::ffmpeg_log::Findings;
+pub use self::flags::{BoxFlags, HEADING};
 use self::footage::Decoded;
-pub use self::footage::{Footage, is_picture};
+pub use self::footage::{Footage, is_picture, report_doubts};
+use self::json::{JsonBoxes, is_json};
 pub use self::place::Place;
-use self::place::Units;
 use self::reorder::Reorder;
 use self::resume::Recalled;
-use self::rows::{BoxFile, Row};
+use self::rows::BoxFile;
+pub use self::rows::Row;
+pub use self::sampling::Sampling;
+pub use self::stream::{Item, read as read_stream};
 use crate::decode::as_image;
 use crate::output::{Origin, Sink};
 use crate::pipeline::{Embedded, Journal, Tally, call_len, progress_bar, report_failure};
 use crate::source_name;
+use crate::table::Text;
 use crate::terminal::note;
 
+/// A frame's embeddings are in memory together.
+pub const MAX_BOXES_PER_FRAME: usize = 1 << 16;
 /// Keeps a call's memory small when frames have few boxes.
 const MOST_FRAMES_PER_CALL: usize = 8;
 
 /// A frame's number, and the indices of its rows.
 type Wanted = (usize, Vec<usize>);
 
+#[derive(Clone)]
 pub struct Boxes {
     path: PathBuf,
     rows: Vec<Row>,
-    units: Units,
+    flags: BoxFlags,
+}
+
+fn read_json(text: Text, flags: &BoxFlags) -> Result<BoxFile> {
+    let (mut boxes, mut rows) = (JsonBoxes::new(flags.box_format, flags.units()), Vec::new());
+    for (text, line) in
+        text.whole()?.lines().zip(1..).filter(|(text, _)| !text.trim().is_empty() && !text.starts_with('#'))
+    {
+        let (places, _) = boxes.read(text).with_context(|| format!("line {line}"))?;
+        rows.extend(places.into_iter().map(|place| Row { line, place }));
+    }
+    Ok(BoxFile { rows, has_header: !boxes.has_guessed, lacks_ids: false })
+}
+
+fn check_crowding(rows: &[Row]) -> Result<()> {
+    let mut boxes_in_frame = HashMap::<_, usize>::new();
+    for Row { line, place: Place { frame, .. } } in rows {
+        let boxes = *boxes_in_frame.entry(frame).and_modify(|boxes| *boxes += 1).or_insert(1);
+        ensure!(
+            boxes <= MAX_BOXES_PER_FRAME,
+            "line {line}: frame {frame} is past the limit of {MAX_BOXES_PER_FRAME} boxes"
+        );
+    }
+    Ok(())
 }
 
 impl Boxes {
     pub fn read(path: &Path, flags: &BoxFlags) -> Result<Self> {
         let rows = Self::wanted_rows(path, flags).with_context(|| path.display().to_string())?;
-        Ok(Self { path: path.into(), rows, units: flags.units() })
+        Ok(Self { path: path.into(), rows, flags: flags.clone() })
+    }
+
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
+    pub fn by_frame(mut self) -> Self {
+        self.rows.sort_by_key(|row| row.place.frame);
+        self
+    }
+
+    /// For each row, whether `--every` has it embedded.
+    pub fn are_due(&self) -> Vec<bool> {
+        let (mut order, mut sampling) = (Vec::from_iter(0..self.rows.len()), self.flags.sampling());
+        order.sort_by_key(|&index| self.rows[index].place.frame);
+        let mut are_due = vec![false; order.len()];
+        order.into_iter().for_each(|index| are_due[index] = sampling.is_due(&self.rows[index].place));
+        are_due
+    }
+
+    /// Only the rows that are to be embedded.
+    pub fn sampled(mut self) -> Self {
+        let mut are_due = self.are_due().into_iter();
+        self.rows.retain(|_| are_due.next() == Some(true));
+        self
     }
 
     fn wanted_rows(path: &Path, flags: &BoxFlags) -> Result<Vec<Row>> {
         let say = |message: &str| note(format!("{}: {message}", path.display()));
-        let BoxFile { mut rows, has_header, lacks_ids } = rows::read(path, flags.box_format, flags.units())?;
-        if flags.units().size.is_none() {
-            plausibility::check_in_pixels(&rows)?;
-        }
-        if !has_header && flags.box_format.is_none() {
-            plausibility::check_not_corners(&rows)?.inspect(|warning| say(warning));
-        }
+        let text = Text::open(path)?;
+        let BoxFile { mut rows, has_header, lacks_ids } =
+            match text.start.lines().find(|line| !line.trim().is_empty() && !line.starts_with('#')) {
+                Some(first) if is_json(first) => read_json(text, flags),
+                _ => rows::read(text, flags.box_format, flags.units()),
+            }?;
+        check_crowding(&rows)?;
+        plausibility::check(&rows, !has_header, flags.box_format)?.inspect(|warning| say(warning));
         if lacks_ids {
             say("its header names no id, so every id is -1");
         }
@@ -78,21 +139,25 @@ impl Boxes {
         Ok(rows)
     }
 
+    /// Opens the frames, as far as there are boxes for them.
+    pub fn footage(&self, input: &Path) -> Result<Footage> {
+        let first_frame = self.flags.first_frame();
+        let last_frame = self.rows.iter().map(|row| row.place.frame).max().unwrap_or(first_frame);
+        Footage::counting_from(first_frame, input, last_frame)
+    }
+
     /// Gives `sink` a record for each box, in the file's order, and says whether any may have met the wrong pixels.
     /// It is an error if every box fails.
     pub fn embed(
         &self,
         engine: &mut Engine,
-        input: &Path,
+        mut footage: Footage,
         domain: Option<&str>,
         journal: Option<&Journal>,
         crops: Option<&CropFolder>,
         sink: &mut Sink,
     ) -> Result<(Tally, bool)> {
         domain.into_iter().try_for_each(|name| engine.model().check_domain(name))?;
-        let first_frame = self.units.first_frame();
-        let last_frame = self.rows.iter().map(|row| row.place.frame).max().unwrap_or(first_frame);
-        let mut footage = Footage::counting_from(first_frame, input, last_frame)?;
         let (calls, progress) = (self.calls(call_len(engine)), progress_bar(|| self.rows.len())?);
         let (mut reorder, mut tally) = (Reorder::new(engine.model().dimension()), Tally::default());
         let mut receive = |index: usize, source: &str, embedded: &Embedded| {
@@ -118,7 +183,12 @@ impl Boxes {
                     progress.suspend(|| reorder.push(index, &source, row, &mut receive))?;
                     progress.inc(1);
                 }
-                let results = self.embed_call(engine, &frames, &call, domain)?;
+                let shots = frames.iter().zip(&call).map(|((_, picture), (_, indices))| Shot {
+                    picture,
+                    places: indices.iter().map(|&index| self.rows[index].place).collect(),
+                    domain,
+                });
+                let results = embed_shots(engine, &shots.collect::<Vec<_>>())?;
                 crops.map_or(Ok(()), |crops| self.save_crops(crops, &frames, &call, &results))?;
                 for (key, row) in keys.into_iter().zip(&results) {
                     journal.zip(key).map_or(Ok(()), |(journal, key)| journal.keep(key, row))?;
@@ -134,24 +204,9 @@ impl Boxes {
             }
             anyhow::Ok(())
         })?;
-        let is_in_doubt = self.report(input, footage.finish());
+        let is_in_doubt = !self.rows.is_empty() && footage.finish(&self.flags);
         ensure!(tally.failed < tally.inputs || self.rows.is_empty(), "no box could be embedded");
         Ok((tally, is_in_doubt))
-    }
-
-    /// Says whether boxes may have met the wrong pixels.
-    fn report(&self, video: &Path, Findings { damage, change_of_size, .. }: Findings) -> bool {
-        let damage = damage.map(|fault| format!("it is damaged, so boxes may have met the wrong pixels: {fault}"));
-        // Boxes that are scaled to the frame fit it at any size.
-        let change = change_of_size.filter(|_| self.units.size.is_none()).map(|change| {
-            format!(
-                "{change}, and ffmpeg scales every frame to the first size, so later boxes may have met the wrong \
-                 pixels; split the video there, or give --boxes-size if all the boxes are of one size"
-            )
-        });
-        let doubts: Vec<_> = damage.into_iter().chain(change).filter(|_| !self.rows.is_empty()).collect();
-        doubts.iter().for_each(|doubt| note(format!("error: {}: {doubt}", video.display())));
-        !doubts.is_empty()
     }
 
     /// A suppressed person's picture is not kept.
@@ -180,33 +235,35 @@ impl Boxes {
         }
         calls
     }
+}
 
-    fn embed_call(
-        &self,
-        engine: &mut Engine,
-        decoded: &[Decoded],
-        call: &[Wanted],
-        domain: Option<&str>,
-    ) -> Result<Vec<Embedded>> {
-        let boxes_of = |((_, picture), (_, indices)): (&Decoded, &Wanted)| {
-            let size = picture.as_ref().map(RgbImage::dimensions).unwrap_or_default();
-            indices.iter().map(|&index| self.rows[index].place.bounding_box(size)).collect()
-        };
-        let boxes: Vec<Vec<_>> = decoded.iter().zip(call).map(boxes_of).collect();
-        let mut frames = Vec::new();
-        for ((_, picture), boxes) in decoded.iter().zip(&boxes) {
-            if let Ok(picture) = picture {
-                frames.push(domain.into_iter().fold(Frame::new(as_image(picture)?, boxes), Frame::in_domain));
-            }
+/// A frame, and the boxes to embed from it.
+pub struct Shot<'a> {
+    pub picture: &'a Result<RgbImage>,
+    pub places: Vec<Place>,
+    pub domain: Option<&'a str>,
+}
+
+/// A result for each place of each shot.
+pub fn embed_shots(engine: &mut Engine, shots: &[Shot]) -> Result<Vec<Embedded>> {
+    let boxes_of = |shot: &Shot| {
+        let size = shot.picture.as_ref().map(RgbImage::dimensions).unwrap_or_default();
+        shot.places.iter().map(|place| place.bounding_box(size)).collect()
+    };
+    let boxes: Vec<Vec<_>> = shots.iter().map(boxes_of).collect();
+    let mut frames = Vec::new();
+    for (Shot { picture, domain, .. }, boxes) in shots.iter().zip(&boxes) {
+        if let Ok(picture) = picture {
+            frames.push(domain.iter().copied().fold(Frame::new(as_image(picture)?, boxes), Frame::in_domain));
         }
-        let embeddings = engine.embed_frames(&frames)?;
-        let (mut rows, mut results) = (Embedded::all(&embeddings), Vec::new());
-        for ((_, picture), boxes) in decoded.iter().zip(&boxes) {
-            match picture {
-                Ok(_) => results.extend(rows.by_ref().take(boxes.len())),
-                Err(cause) => results.extend(boxes.iter().map(|_| Embedded::Failed(cause.to_string()))),
-            }
-        }
-        Ok(results)
     }
+    let embeddings = engine.embed_frames(&frames)?;
+    let (mut rows, mut results) = (Embedded::all(&embeddings), Vec::new());
+    for Shot { picture, places, .. } in shots {
+        match picture {
+            Ok(_) => results.extend(rows.by_ref().take(places.len())),
+            Err(cause) => results.extend(places.iter().map(|_| Embedded::Failed(cause.to_string()))),
+        }
+    }
+    Ok(results)
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
 
+use super::columns::BoxFormat;
 use super::rows::Row;
 
 /// In MOTChallenge's files, under a quarter of the rows look like corners.
@@ -17,7 +18,15 @@ fn areas(rows: &[Row]) -> impl Iterator<Item = [f64; 4]> + Clone {
     rows.iter().map(|row| row.place.area).filter(|area| area.iter().all(|value| value.is_finite()))
 }
 
-pub fn check_in_pixels(rows: &[Row]) -> Result<()> {
+/// `has_guessed` says that the file does not state its format. Returns a warning if the rows cannot tell.
+pub fn check(rows: &[Row], has_guessed: bool, given: Option<BoxFormat>) -> Result<Option<String>> {
+    if rows.first().is_some_and(|row| row.place.units.size.is_none()) {
+        check_in_pixels(rows)?;
+    }
+    if has_guessed && given.is_none() { check_not_corners(rows) } else { Ok(None) }
+}
+
+fn check_in_pixels(rows: &[Row]) -> Result<()> {
     let mut values = areas(rows).flatten();
     let are_small = values.clone().all(|value| value.abs() < LARGEST_FRACTION);
     ensure!(
@@ -28,7 +37,7 @@ pub fn check_in_pixels(rows: &[Row]) -> Result<()> {
 }
 
 /// For rows that were taken for widths and heights with nothing to say so. Returns a warning if they cannot tell.
-pub fn check_not_corners(rows: &[Row]) -> Result<Option<String>> {
+fn check_not_corners(rows: &[Row]) -> Result<Option<String>> {
     let like_corners = areas(rows).filter(|[left, top, width, height]| width > left && height > top);
     let (all, others) = (areas(rows).count(), areas(rows).count() - like_corners.clone().count());
     if all == 0 || others > all / ROWS_PER_ODD_ONE {

@@ -2,10 +2,10 @@
 
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader, ErrorKind};
-use std::ops::RangeInclusive;
 use std::path::Path;
 use std::process::{Child, ChildStderr, ChildStdout, Command, Stdio};
 use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -14,19 +14,32 @@ use image::RgbImage;
 
 use super::ffmpeg_log::{Findings, LOG_FILTER, LOG_OPTIONS, Log};
 use crate::decode::check_size;
+use crate::table::is_stdin;
 
 /// ffmpeg draws files of these formats as a terminal would show them.
 const TEXT_FORMATS: [&str; 5] = ["tty", "bin", "xbin", "adf", "idf"];
 /// The format is in the log before the first frame is out, so only a log of an unknown form is waited for this long.
 const LOG_PATIENCE: Duration = Duration::from_secs(5);
+/// ffmpeg would otherwise study some seconds of a stream first, and give each of its threads a frame to hold.
+const LIVE_INPUT_OPTIONS: [&str; 6] = ["-analyzeduration", "1", "-fpsprobesize", "0", "-thread_type", "slice"];
+const LIVE_OUTPUT_OPTIONS: [&str; 4] = ["-threads", "1", "-flush_packets", "1"];
+
+#[derive(Clone, Copy)]
+pub enum Extent {
+    /// No later frame is decoded.
+    Through(usize),
+    Live,
+}
 
 pub struct Video {
     ffmpeg: Child,
     /// The pipe, or why nothing more comes from it.
     pictures: Result<BufReader<ChildStdout>, End>,
     /// A thread, because a log that nobody reads would stall ffmpeg.
-    log_reader: Option<JoinHandle<Findings>>,
+    log_reader: Option<JoinHandle<()>>,
+    log: Arc<Mutex<Log>>,
     next_frame: usize,
+    pub frame_rate: Option<f64>,
 }
 
 enum End {
@@ -35,18 +48,20 @@ enum End {
 }
 
 impl Video {
-    /// Fails unless there is a first frame, whose number is the start of `frames`. None after their end is decoded.
-    pub fn open(path: &Path, frames: RangeInclusive<usize>) -> Result<Self> {
-        path.metadata()?;
+    /// Fails unless there is a first frame.
+    pub fn open(path: &Path, first_frame: usize, extent: Extent) -> Result<Self> {
+        if !is_stdin(path) {
+            path.metadata()?;
+        }
         // Before 5.1, as on JetPack 6, ffmpeg knows the option only by its older name.
-        Self::start(path, frames.clone(), "-fps_mode").or_else(|cause| match cause.to_string().contains("'fps_mode'") {
-            true => Self::start(path, frames, "-vsync"),
-            false => Err(cause),
-        })
+        let start = |timing_option| Self::start(path, first_frame, extent, timing_option);
+        start("-fps_mode")
+            .or_else(|cause| if cause.to_string().contains("'fps_mode'") { start("-vsync") } else { Err(cause) })
     }
 
-    fn start(path: &Path, frames: RangeInclusive<usize>, timing_option: &str) -> Result<Self> {
-        let (next_frame, count) = (*frames.start(), frames.end().saturating_sub(*frames.start()).saturating_add(1));
+    fn start(path: &Path, next_frame: usize, extent: Extent, timing_option: &str) -> Result<Self> {
+        let last_frame = if let Extent::Through(last) = extent { Some(last) } else { None };
+        let count = last_frame.map(|last| last.saturating_sub(next_frame).saturating_add(1));
         let mut ffmpeg = command(path, count, timing_option).spawn().map_err(|cause| match cause.kind() {
             ErrorKind::NotFound => anyhow!(
                 "reading video needs the ffmpeg program, which is not on the PATH; install it, or give a folder"
@@ -54,18 +69,25 @@ impl Video {
             _ => anyhow!("cannot run ffmpeg: {cause}"),
         })?;
         let (pictures, messages) = ffmpeg.stdout.take().zip(ffmpeg.stderr.take()).context("ffmpeg has no output")?;
-        let (format_sender, format) = channel();
-        let log_reader = std::thread::spawn(move || read_log(messages, Log::new(frames), format_sender));
+        let ((sender, probed), log) =
+            (channel(), Arc::new(Mutex::new(Log::new(next_frame..=last_frame.unwrap_or(usize::MAX)))));
+        let log_reader = Some(std::thread::spawn({
+            let log = log.clone();
+            move || read_log(messages, &log, sender)
+        }));
         let mut pictures = BufReader::new(pictures);
         let is_empty = pictures.fill_buf().map(<[u8]>::is_empty);
-        let mut video = Self { ffmpeg, pictures: Ok(pictures), log_reader: Some(log_reader), next_frame };
+        let mut video = Self { ffmpeg, pictures: Ok(pictures), log_reader, log, next_frame, frame_rate: None };
         if is_empty? {
             let status = video.ffmpeg.wait()?;
             ensure!(status.code().is_some(), "ffmpeg stopped before the first frame ({status})");
             let cause = video.finish().first_error.unwrap_or("it has no frames".into());
             bail!("it is not a video that ffmpeg reads: {cause}");
         }
-        let is_text = format.recv_timeout(LOG_PATIENCE).is_ok_and(|format| TEXT_FORMATS.contains(&format.as_str()));
+        let _ = probed.recv_timeout(LOG_PATIENCE);
+        let is_text = lock(&video.log).format.as_deref().is_some_and(|format| TEXT_FORMATS.contains(&format));
+        let frame_rate = lock(&video.log).frame_rate;
+        video.frame_rate = frame_rate;
         ensure!(!is_text, "it is text, not a video; the box file goes after --boxes");
         Ok(video)
     }
@@ -102,12 +124,17 @@ impl Video {
         }
     }
 
+    pub fn findings(&self) -> Findings {
+        lock(&self.log).findings.clone()
+    }
+
     /// Ends ffmpeg, and returns what it reported.
     pub fn finish(&mut self) -> Findings {
         // Closing the pipe also ends an ffmpeg that a wrapper script started.
         self.pictures = Err(End::OfVideo);
         let _ = self.ffmpeg.kill().and_then(|()| self.ffmpeg.wait());
-        self.log_reader.take().and_then(|reader| reader.join().ok()).unwrap_or_default()
+        let _ = self.log_reader.take().map(JoinHandle::join);
+        self.findings()
     }
 }
 
@@ -117,32 +144,57 @@ impl Drop for Video {
     }
 }
 
-fn command(path: &Path, frames: usize, timing_option: &str) -> Command {
-    // Without the prefix, a name with a colon would be taken for a protocol.
-    let input = OsString::from_iter(["file:".as_ref(), path.as_os_str()]);
+/// With no count of frames, it is live.
+fn command(path: &Path, frames: Option<usize>, timing_option: &str) -> Command {
     let mut command = Command::new("ffmpeg");
     command.args(LOG_OPTIONS).env("AV_LOG_FORCE_NOCOLOR", "1");
+    // A file loses nothing by being studied, and some need it.
+    if frames.is_none() && (is_stdin(path) || !path.is_file()) {
+        command.args(LIVE_INPUT_OPTIONS);
+    }
+    // Without the prefix, a name with a colon would be taken for a protocol.
+    let (protocol, name, stdin) = match is_stdin(path) {
+        true => ("pipe", "0".as_ref(), Stdio::inherit()),
+        false => ("file", path.as_os_str(), Stdio::null()),
+    };
     // Timestamps are replaced and then ignored, so that no frame is dropped or repeated.
-    command.args(["-nostdin", "-protocol_whitelist", "file", "-r", "25", "-i"]).arg(input);
+    command.args(["-nostdin", "-protocol_whitelist", protocol, "-r", "25", "-i"]);
+    command.arg(OsString::from_iter([protocol.as_ref(), ":".as_ref(), name]));
     command.args(["-map", "0:V:0", timing_option, "passthrough", "-vf", LOG_FILTER]);
-    command.args(["-frames:v", &frames.min(i32::MAX as usize).to_string()]);
+    match frames {
+        Some(frames) => command.args(["-frames:v", &frames.min(i32::MAX as usize).to_string()]),
+        None => end_with_this_thread(command.args(LIVE_OUTPUT_OPTIONS)),
+    };
     command.args(["-f", "image2pipe", "-c:v", "ppm", "-pix_fmt", "rgb24", "pipe:1"]);
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }
 
-fn read_log(messages: ChildStderr, mut log: Log, format_sender: Sender<String>) -> Findings {
-    let mut format_sender = Some(format_sender);
+/// An ffmpeg that waits on a silent pipe would never notice that we have gone, and would take the next run's frames.
+fn end_with_this_thread(command: &mut Command) -> &mut Command {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the closure makes one system call, which is safe between fork and exec and touches no memory.
+    unsafe {
+        std::os::unix::process::CommandExt::pre_exec(command, || {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            Ok(())
+        })
+    };
+    command
+}
+
+fn lock(log: &Mutex<Log>) -> MutexGuard<'_, Log> {
+    log.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Dropping `probed` tells that the log has what ffmpeg found by probing.
+fn read_log(messages: ChildStderr, log: &Mutex<Log>, probed: Sender<()>) {
+    let mut probed = Some(probed);
     for line in BufReader::new(messages).split(b'\n').map_while(Result::ok) {
+        let mut log = lock(log);
         log.read(&String::from_utf8_lossy(&line));
-        if let Some(format) = &log.format
-            && let Some(sender) = format_sender.take()
-        {
-            // Nobody listens if there was no first frame.
-            let _ = sender.send(format.clone());
-        }
+        probed.take_if(|_| log.has_probed);
     }
-    log.findings
 }
 
 /// A PPM is three lines (`P6`, the size and `255`), and then the pixels. There is none if the pipe closes first.

@@ -1,8 +1,10 @@
 //! Labelled images, and which of them each trial uses as queries and as gallery.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
 
 pub struct Item {
     pub path: PathBuf,
@@ -10,6 +12,8 @@ pub struct Item {
     pub camera: usize,
     /// Whether `--query-domain` applies to it, rather than `--gallery-domain`.
     pub is_query_side: bool,
+    /// The one that it is embedded in.
+    pub domain: Option<String>,
 }
 
 /// Indices into the items.
@@ -32,7 +36,7 @@ impl Dataset {
         let start = self.items.len();
         for (path, person, camera) in images {
             let (person, camera) = (self.number(person), self.number(camera));
-            self.items.push(Item { path, person, camera, is_query_side });
+            self.items.push(Item { path, person, camera, is_query_side, domain: None });
         }
         start..self.items.len()
     }
@@ -45,6 +49,15 @@ impl Dataset {
     /// The number of the person with this label. Published sets' labels are numbers, which may be padded with zeros.
     pub fn person(&self, label: &str) -> Option<usize> {
         self.labels.get(label).or_else(|| self.labels.get(&label.parse::<i64>().ok()?.to_string())).copied()
+    }
+
+    /// Puts each item in the domain whose name is `pattern`, with its camera's label in place of `{}`.
+    pub fn take_domains_from_cameras(&mut self, pattern: &str) -> Result<()> {
+        let cameras: HashSet<_> = self.items.iter().map(|item| item.camera).collect();
+        ensure!(cameras.len() < self.items.len(), "its images have no cameras to take domains from");
+        let labels: HashMap<_, _> = self.labels.iter().map(|(label, &number)| (number, label)).collect();
+        self.items.iter_mut().for_each(|item| item.domain = Some(pattern.replace("{}", labels[&item.camera])));
+        Ok(())
     }
 
     /// Keeps only these items in the trials.

@@ -1,5 +1,7 @@
 //! A data set with its embeddings.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use reid_engine::Engine;
 use reid_engine::eval::{Ranking, Sample, Scores};
@@ -14,18 +16,19 @@ pub struct Evaluation {
 }
 
 impl Evaluation {
-    /// `domains` are those of the query side and of the gallery side.
-    pub fn new(mut dataset: Dataset, engine: &mut Engine, domains: [Option<&str>; 2]) -> Result<Self> {
-        let progress = pipeline::progress_bar(|| dataset.items.len())?;
-        let mut embedded = Vec::new();
-        for side in dataset.items.chunk_by(|a, b| a.is_query_side == b.is_query_side) {
-            let (inputs, domain) =
-                (side.iter().map(|item| item.path.clone().into()), domains[usize::from(!side[0].is_query_side)]);
-            pipeline::embed_files(engine, inputs, domain, None, &progress, |_, outcome| {
-                embedded.push(outcome);
+    pub fn new(mut dataset: Dataset, engine: &mut Engine) -> Result<Self> {
+        let (items, progress) = (&dataset.items, pipeline::progress_bar(|| dataset.items.len())?);
+        let mut order = Vec::from_iter(0..items.len());
+        order.sort_by_key(|&item| &items[item].domain);
+        let mut embedded = BTreeMap::new();
+        for part in order.chunk_by(|&a, &b| items[a].domain == items[b].domain) {
+            let (inputs, mut indices) = (part.iter().map(|&item| items[item].path.clone().into()), part.iter());
+            pipeline::embed_files(engine, inputs, items[part[0]].domain.as_deref(), None, &progress, |_, outcome| {
+                embedded.insert(indices.next(), outcome);
                 Ok(())
             })?;
         }
+        let embedded: Vec<_> = embedded.into_values().collect();
         dataset.retain(|item| embedded[item].row().is_some());
         Ok(Self { dataset, embedded })
     }

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
-use reid_engine::Policy;
 use reid_engine::eval::Scores;
+use reid_engine::{Model, Policy};
 
 use super::evaluation::Evaluation;
 use crate::pipeline::Embedded;
@@ -37,12 +37,14 @@ fn percent(flags: impl Iterator<Item = bool>) -> f64 {
 
 impl Before {
     /// Takes the enrolled pictures out of `frozen`'s trials.
-    pub fn new(frozen: &mut Evaluation, policy: &Policy) -> Result<Self> {
+    pub fn new(frozen: &mut Evaluation, model: &Model, policy: &Policy) -> Result<Self> {
         let people = policy.people();
         let forgotten_people: HashSet<_> =
             people.iter().filter_map(|person| frozen.dataset.person(&person.name)).collect();
         let Evaluation { dataset, embedded } = frozen;
-        let is_enrolled = |item: usize| embedded[item].row().is_some_and(|row| policy.was_enrolled(row));
+        let uncentred =
+            |item: usize| model.uncentred(dataset.items[item].domain.as_deref(), embedded[item].row()?).ok();
+        let is_enrolled = |item: usize| uncentred(item).is_some_and(|row| policy.was_enrolled(&row));
         let enrolled: HashSet<_> = (0..embedded.len())
             .filter(|&item| forgotten_people.contains(&dataset.items[item].person) && is_enrolled(item))
             .collect();

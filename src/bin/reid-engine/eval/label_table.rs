@@ -7,7 +7,7 @@ use csv::StringRecord;
 
 use super::labels::{self, Labelled};
 use crate::boxes::is_picture;
-use crate::table::{Line, Table, column_called, is_spreadsheet_error, plain_name};
+use crate::table::{Line, Table, Text, column_called, is_spreadsheet_error, plain_name};
 use crate::terminal::note;
 
 // The earlier name wins.
@@ -33,7 +33,7 @@ pub fn read(path: &Path) -> Result<Vec<Labelled>> {
 
 fn rows(path: &Path) -> Result<Vec<Labelled>> {
     let expected = "row that names the columns path and person (camera is optional)";
-    let table = Table::read(path, &[is_header], expected)?;
+    let table = Table::read(Text::open(path)?, &[is_header], expected)?;
     // A row's path may start with `#`.
     let mut lines = table.lines().filter(|(_, cells)| cells.len() > 1 || !cells[0].starts_with('#'));
     let (line, header) = lines.find(|(_, cells)| is_header(cells)).with_context(|| format!("it has no {expected}"))?;

@@ -21,7 +21,7 @@ use self::evaluation::Evaluation;
 use self::forgetting::Before;
 use self::summary::Summary;
 use crate::overwrite::Overwrite;
-use crate::settings::{DomainChoice, Forget, Settings};
+use crate::settings::{DomainChoice, Forget, Settings, centred_for};
 use crate::terminal::{Printout, print_fields, print_json};
 use crate::{Outcome, html};
 
@@ -48,6 +48,10 @@ pub struct Arguments {
     /// Use this domain's statistics for the gallery, or the second of two views
     #[arg(long, value_name = "NAME", conflicts_with = "domain")]
     gallery_domain: Option<String>,
+    /// Put each picture in the domain that its camera names. In a PATTERN such as 'site/c{}', {} is the camera's label
+    #[arg(long, value_name = "PATTERN", num_args = 0..=1, require_equals = true, default_missing_value = "{}")]
+    #[arg(conflicts_with_all = ["domain", "query_domain", "gallery_domain"])]
+    camera_domains: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -65,11 +69,16 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
         [&arguments.query_domain, &arguments.gallery_domain].map(|side| side.as_deref().or(arguments.domain.name()));
     domains.into_iter().flatten().try_for_each(|name| model.check_domain(name))?;
     let policy = arguments.forget.load(&model)?;
-    let dataset = layouts::read(&arguments.dataset, arguments.protocol)?;
+    let mut dataset = layouts::read(&arguments.dataset, arguments.protocol)?;
     ensure!(
         domains[0] == domains[1] || dataset.items.iter().any(|item| !item.is_query_side),
         "{name}: its images are both queries and gallery, so use --domain"
     );
+    dataset.items.iter_mut().for_each(|item| item.domain = domains[usize::from(!item.is_query_side)].map(String::from));
+    let from_cameras =
+        arguments.camera_domains.iter().try_for_each(|pattern| dataset.take_domains_from_cameras(pattern));
+    from_cameras.context(name.clone())?;
+    let model = centred_for(&model, dataset.items.iter().map(|item| item.domain.as_deref()))?;
     if let Some(path) = &arguments.html {
         let named = [Some(arguments.dataset.as_path()), arguments.settings.source.path(), arguments.forget.path()];
         let inputs = named.into_iter().flatten().chain(dataset.items.iter().map(|item| item.path.as_path()));
@@ -78,12 +87,11 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
     let page = arguments.html.as_ref().map(AtomicFile::create).transpose()?;
 
     let mut engine = arguments.settings.start(&model, None)?;
-    let mut evaluation = Evaluation::new(dataset, &mut engine, domains)?;
+    let mut evaluation = Evaluation::new(dataset, &mut engine)?;
     let before =
-        policy.as_ref().map(|policy| Before::new(&mut evaluation, policy)).transpose().context(name.clone())?;
+        policy.as_ref().map(|policy| Before::new(&mut evaluation, &model, policy)).transpose().context(name.clone())?;
     if policy.is_some() {
-        evaluation =
-            Evaluation::new(evaluation.dataset, &mut arguments.settings.restart(engine, policy.as_ref())?, domains)?;
+        evaluation = Evaluation::new(evaluation.dataset, &mut arguments.settings.restart(engine, policy.as_ref())?)?;
     }
     let scores = evaluation.scores();
     ensure!(scores.scored_queries() > 0, "{name}: no query has a match from another camera");

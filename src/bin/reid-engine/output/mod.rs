@@ -1,14 +1,16 @@
 //! Where `embed` puts its records: the terminal, JSON Lines, NumPy with a CSV, or a gallery.
 
 mod array;
+mod line_file;
 mod lines;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use reid_engine::{AtomicFile, Gallery, GalleryWriter, Model, Policy};
+use reid_engine::{Gallery, GalleryWriter, Model, Policy};
 
+pub use self::line_file::LineFile;
 pub use self::lines::Record;
 use crate::boxes::Place;
 use crate::interrupt;
@@ -17,7 +19,7 @@ use crate::pipeline::Embedded;
 use crate::terminal::{note, printable};
 
 /// No line of ours is this long, and another file's first line could fill the memory.
-const LONGEST_LINE: u64 = 1 << 20;
+pub const LONGEST_LINE: u64 = 1 << 20;
 
 /// The file that a record came from, and the box in it if there was one.
 #[derive(Clone, Copy, serde::Serialize)]
@@ -39,6 +41,16 @@ impl<'a> Origin<'a> {
 
 /// Receives every input's record, in order.
 pub type Sink<'a> = dyn FnMut(Origin, &Embedded) -> Result<()> + 'a;
+
+/// What the records are of.
+#[derive(Clone, Copy)]
+pub struct Content<'a> {
+    pub model: &'a Model,
+    pub domain: Option<&'a str>,
+    pub policy: Option<&'a Policy>,
+    pub has_boxes: bool,
+    pub is_live: bool,
+}
 
 enum Kind {
     Lines,
@@ -71,21 +83,23 @@ impl<'a> OutputFile<'a> {
 
     fn write(
         &self,
-        has_boxes: bool,
-        model: &Model,
-        policy: Option<&Policy>,
+        Content { model, domain, policy, has_boxes, is_live }: Content,
         fill: impl FnOnce(&mut Sink) -> Result<()>,
     ) -> Result<()> {
         let path = self.path;
         match self.kind {
             Kind::Lines => {
-                let mut file = AtomicFile::create(path)?;
-                fill(&mut |origin, embedded| lines::write(&mut file, origin, embedded).with_context(|| named(path)))?;
-                Ok(interrupt::all_or_nothing(|| file.commit())?)
+                let mut file = LineFile::create(Some(path), is_live)?;
+                fill(&mut |origin, embedded| {
+                    lines::write(&mut file, origin, embedded)?;
+                    if is_live { Ok(file.flush()?) } else { Ok(()) }
+                })?;
+                file.finish()
             }
             Kind::Array => array::write(path, model.dimension(), has_boxes, fill),
             Kind::Gallery => {
                 let mut gallery = GalleryWriter::overwrite(path, model)?;
+                gallery.record_domain(model, domain)?;
                 policy.inspect(|policy| gallery.record_policy(policy));
                 fill(&mut |origin, embedded| {
                     Ok(embedded.row().into_iter().try_for_each(|row| gallery.push(&origin.label(), row))?)
@@ -104,9 +118,7 @@ fn recognise_gallery(path: &Path) -> Result<usize> {
 pub fn write(
     file: Option<OutputFile>,
     json: bool,
-    has_boxes: bool,
-    model: &Model,
-    policy: Option<&Policy>,
+    content: Content,
     fill: impl FnOnce(&mut Sink) -> Result<()>,
 ) -> Result<()> {
     let Some(file) = file else {
@@ -115,7 +127,7 @@ pub fn write(
         return fill(&mut |origin, embedded| Ok(print(&mut io::stdout().lock(), origin, embedded)?));
     };
     let mut rows = 0;
-    file.write(has_boxes, model, policy, |sink| {
+    file.write(content, |sink| {
         fill(&mut |origin, embedded| {
             rows += usize::from(embedded.row().is_some());
             sink(origin, embedded)

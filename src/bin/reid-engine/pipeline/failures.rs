@@ -7,6 +7,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use crate::terminal::note;
 
 const MOST_NAMED_FOR_A_CAUSE: usize = 10;
+/// Later ones count as one, since a cause can quote its input and a stream never ends.
+const MOST_CAUSES: usize = 1000;
 
 #[derive(Default)]
 struct Repeats {
@@ -22,7 +24,9 @@ fn by_cause() -> MutexGuard<'static, BTreeMap<String, Repeats>> {
 
 pub fn report_failure(input: impl Display, cause: &str) {
     let mut by_cause = by_cause();
-    let repeats = by_cause.entry(cause.replace(|c: char| c.is_ascii_digit(), "")).or_default();
+    let kind = Some(cause.replace(|c: char| c.is_ascii_digit(), ""));
+    let kind = kind.filter(|kind| by_cause.len() < MOST_CAUSES || by_cause.contains_key(kind));
+    let repeats = by_cause.entry(kind.unwrap_or_default()).or_default();
     *repeats = Repeats { count: repeats.count + 1, last: format!("{input}: {cause}") };
     if repeats.count <= MOST_NAMED_FOR_A_CAUSE {
         note(format!("error: {}", repeats.last));

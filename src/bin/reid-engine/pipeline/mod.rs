@@ -37,6 +37,15 @@ impl Embedded {
         })
     }
 
+    /// The same result without its embedding.
+    pub fn emptied(&self) -> Self {
+        match self {
+            &Self::Row { matched_policy, .. } => Self::Row { embedding: Vec::new(), matched_policy },
+            Self::Suppressed => Self::Suppressed,
+            Self::Failed(cause) => Self::Failed(cause.clone()),
+        }
+    }
+
     pub fn row(&self) -> Option<&[f32]> {
         if let Self::Row { embedding, .. } = self { Some(embedding) } else { None }
     }

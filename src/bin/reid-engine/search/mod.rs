@@ -1,7 +1,6 @@
 //! `reid-engine search`
 
 mod page;
-mod pictures;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -10,6 +9,7 @@ use anyhow::{Result, ensure};
 use reid_engine::{Gallery, Match};
 
 use self::page::Page;
+use crate::html::MOST_PICTURES;
 use crate::inputs::walk_all;
 use crate::output::{Origin, Record};
 use crate::overwrite::Overwrite;
@@ -20,8 +20,6 @@ use crate::{Outcome, html};
 
 /// The gallery is read once for this many queries.
 const QUERIES_PER_SEARCH: usize = 96;
-/// Each takes about 4 kB, and a browser must open the page.
-const MOST_PICTURES: usize = 20_000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -71,7 +69,7 @@ impl Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<Outcome> {
-    let model = arguments.settings.load_model()?;
+    let model = arguments.domain.apply(&arguments.settings.load_model()?)?;
     let policy = arguments.forget.load(&model)?;
     let mut gallery = Gallery::load(&arguments.gallery, &model)?;
     let mut page = arguments.html.as_deref().map(|path| arguments.start_page(path, &gallery)).transpose()?;

@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 use maud::{Markup, html};
 use reid_engine::{AtomicFile, Match};
 
-use super::pictures::Pictures;
 use crate::boxes::Place;
 use crate::html::document;
+use crate::pictures::Pictures;
 use crate::pipeline::Embedded;
 use crate::terminal::note;
 use crate::{interrupt, source_name};
@@ -67,16 +67,6 @@ impl<'a> Page<'a> {
     }
 }
 
-fn picture(source: &str, pictures: &Pictures) -> Markup {
-    html! {
-        @match pictures.thumbnails.get(source) {
-            Some(address) => img src=(address) alt=(source);,
-            None if pictures.changed.contains(source) => .missing { "file is newer than the gallery" },
-            None => .missing { "no picture" },
-        }
-    }
-}
-
 fn result(query: &str, matches: &Result<Vec<Match>, String>, queries: &Pictures, pictures: &Pictures) -> Markup {
     html! {
         section {
@@ -84,12 +74,12 @@ fn result(query: &str, matches: &Result<Vec<Match>, String>, queries: &Pictures,
             @match matches {
                 Err(why_none) => p { (why_none) },
                 Ok(matches) => .result {
-                    figure.query { (picture(query, queries)) figcaption { b { "query" } } }
+                    figure.query { (queries.markup(query)) figcaption { b { "query" } } }
                     .matches {
                         @if matches.is_empty() { p { "The gallery is empty." } }
                         @for (found, rank) in matches.iter().zip(1..) {
                             figure title=(found.source) {
-                                (picture(found.source, pictures))
+                                (pictures.markup(found.source))
                                 figcaption { b { (format!("{rank} · {:.3}", found.similarity)) } (short_name(found.source)) }
                             }
                         }

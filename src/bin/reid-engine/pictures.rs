@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::Result;
+use maud::{Markup, html};
 use rayon::prelude::*;
 
 use crate::boxes::{Footage, Place, cut, is_picture};
@@ -47,6 +48,16 @@ impl<'a> Pictures<'a> {
         let thumbnails: HashMap<_, _> =
             whole.into_par_iter().filter_map(of_file).chain(boxed.into_par_iter().flat_map_iter(of_boxes)).collect();
         Self { unreadable: sources.len() - thumbnails.len() - changed.len(), thumbnails, changed }
+    }
+
+    pub fn markup(&self, source: &str) -> Markup {
+        html! {
+            @match self.thumbnails.get(source) {
+                Some(address) => img src=(address) alt=(source);,
+                None if self.changed.contains(source) => .missing { "file is newer than the gallery" },
+                None => .missing { "no picture" },
+            }
+        }
     }
 }
 
