@@ -100,11 +100,18 @@ typedef struct ReidEngine ReidEngine;
 // The people in its engine's policy are never found, added or saved.
 typedef struct ReidGallery ReidGallery;
 
+// Gives each of a tracker's tracks a lasting person id. Any number of threads may use it at once. The people in its
+// engine's policy get no id and are never saved.
+typedef struct ReidIdentities ReidIdentities;
+
 // The result of a search.
 typedef struct ReidMatches ReidMatches;
 
 // The claim on a queued call's result. One thread at a time may use it.
 typedef struct ReidTicket ReidTicket;
+
+// A list of visits.
+typedef struct ReidVisits ReidVisits;
 
 // An engine's settings. Start from zeros, which give the defaults.
 typedef struct ReidOptions {
@@ -124,16 +131,32 @@ typedef struct ReidOptions {
   int64_t max_wait_microseconds;
 } ReidOptions;
 
-// A setting that `ReidOptions` has no field for. Later releases add names, and this struct stays as it is.
-//
-// "verify" is "true", the default, or "false". It says whether an engine on a GPU first checks its kernels against the
-// CPU, and takes slower ones if they differ.
+// A setting that no struct has a field for. Each function that takes some lists their names. If a name is given twice,
+// the last counts.
 typedef struct ReidSetting {
   // A name that this library does not know is an error.
   const char *name;
   // As text.
   const char *value;
 } ReidSetting;
+
+// Counts since an engine was opened. The difference between two readings gives those of the time between them.
+typedef struct ReidCounters {
+  // The frames that were answered, with boxes or without.
+  uint64_t frames;
+  // The boxes that got an embedding.
+  uint64_t embedded;
+  // The boxes that showed someone whom the policy forgets.
+  uint64_t suppressed;
+  // The boxes that got no embedding for another reason.
+  uint64_t failed;
+  // The sum, over the frames, of the seconds from handing each in to its answer.
+  double total_delay;
+  // The longest of those times.
+  double longest_delay;
+  // The seconds since the engine was opened.
+  double elapsed;
+} ReidCounters;
 
 // A detector's box, in pixels from the frame's top left corner, which is (0, 0). It is clipped to the frame.
 typedef struct ReidBox {
@@ -163,7 +186,7 @@ typedef struct ReidFrame {
   void *stream;
   const struct ReidBox *boxes;
   size_t box_count;
-  // One of the model's domains, or NULL for the mean path.
+  // One of the model's domains or centred cameras, or NULL for the mean path.
   const char *domain;
 } ReidFrame;
 
@@ -173,6 +196,53 @@ typedef struct ReidMatch {
   // Its cosine with the query.
   float similarity;
 } ReidMatch;
+
+// One person in one frame.
+typedef struct ReidSighting {
+  // The tracker's id, or -1 if there is none.
+  int64_t track;
+  // `reid_engine_dimension` floats, or NULL if the box was not embedded or its status is not `REID_BOX_OK`.
+  const float *embedding;
+  // Its box, or NULL. That links it to earlier sightings if it has no id, and makes a measured threshold truer.
+  const struct ReidBox *area;
+  // Whether its status was `REID_BOX_SUPPRESSED`.
+  bool is_suppressed;
+} ReidSighting;
+
+// Whom a sighting shows.
+typedef struct ReidIdentity {
+  // The tracker's id. A sighting that had none gets its track's from -2 downwards.
+  int64_t track;
+  // The person's id, or 0 while the track has too little evidence or if it is suppressed.
+  uint64_t person;
+  // Whether it shows someone whom the policy forgets.
+  bool is_suppressed;
+} ReidIdentity;
+
+// A track that has ended, or the part of one that showed one person.
+typedef struct ReidVisit {
+  const char *camera;
+  // The times of its first and last sightings.
+  double first;
+  double last;
+  struct ReidIdentity identity;
+} ReidVisit;
+
+// Counts since the identities were opened.
+typedef struct ReidIdentityStatistics {
+  // The people who are remembered now.
+  size_t people;
+  // The tracks that go on now.
+  size_t tracks;
+  // The people who were given a new id.
+  uint64_t new_people;
+  // The visits that were given the id of an earlier one.
+  uint64_t returns;
+  // The times that a track began to show someone else.
+  uint64_t splits;
+  // The threshold in use, or NaN while it is still being measured.
+  float threshold;
+} ReidIdentityStatistics;
 
 // Receives a message, on any thread. `level` is 1 for errors, 2 for warnings, 3 for information and 4 for detail.
 typedef void (*ReidLogger)(int level, const char *message, void *context);
@@ -184,7 +254,12 @@ extern "C" {
 // Loads a model and starts its engine.
 enum ReidStatus reid_engine_open(const struct ReidOptions *options, struct ReidEngine **engine);
 
-// As `reid_engine_open`, with more settings. If a name is given twice, the last counts.
+// As `reid_engine_open`, with more settings:
+//
+// - "verify": "true", the default, or "false". It says whether an engine on a GPU first checks its kernels against the
+//   CPU, and takes slower ones if they differ.
+// - "centre": if "false", a model's cameras' means are not subtracted. Otherwise, if it has any, every frame's `domain`
+//   must name one of them.
 enum ReidStatus reid_engine_open_with(const struct ReidOptions *options,
                                       const struct ReidSetting *settings,
                                       size_t setting_count,
@@ -199,8 +274,11 @@ size_t reid_engine_dimension(const struct ReidEngine *engine);
 // The device that it took, such as "cuda:0 (Tesla T4)". It is valid as long as the engine.
 const char *reid_engine_device(const struct ReidEngine *engine);
 
-// Swaps the forget policy, for the engine's galleries too. Every call that has not finished when this returns runs
-// under the new one. On an error the old policy stays in force.
+// Gives the engine's frames, boxes and delays, which are what `--log json` gives of a live run.
+enum ReidStatus reid_engine_counters(const struct ReidEngine *engine, struct ReidCounters *counters);
+
+// Swaps the forget policy, for the engine's galleries and identities too. Every call that has not finished when this
+// returns runs under the new one. On an error the old policy stays in force.
 enum ReidStatus reid_engine_set_policy(const struct ReidEngine *engine, const char *policy_path);
 
 // Embeds every box of every frame, and blocks until it is done. Each box has a status and a unit-length row of
@@ -242,6 +320,53 @@ const struct ReidMatch *reid_matches_get(const struct ReidMatches *matches, size
 
 // Frees the result of a search.
 void reid_matches_free(struct ReidMatches *matches);
+
+// Starts with the people that `reid_identities_save` wrote at `path`, or with nobody if that is NULL. The settings are:
+//
+// - "threshold": the similarity that one pair of strangers in a thousand reaches. By default it is the one that a centred
+//   model stores, or it is measured from tracks that are in view together, and nobody is matched until then.
+// - "evidence": how many embeddings a track needs before it is matched; 10 by default.
+// - "forget_after": the seconds after which someone who has not been seen is forgotten; 86400 by default.
+// - "max_people": past this many, those who were seen longest ago are forgotten; 10000 by default.
+// - "track_timeout": the seconds without a sighting after which a track ends; 5 by default.
+// - "hindsight": if "true", no track is given a person until `reid_identities_settle`, which is more often right.
+enum ReidStatus reid_identities_open(const struct ReidEngine *engine,
+                                     const char *path,
+                                     const struct ReidSetting *settings,
+                                     size_t setting_count,
+                                     struct ReidIdentities **identities);
+
+// Frees the identities, without saving them.
+void reid_identities_free(struct ReidIdentities *identities);
+
+// Takes everyone in one frame of a camera, and fills `found` with whom each shows. Call it for empty frames too. `time`
+// is in seconds since 1970.
+enum ReidStatus reid_identities_update(const struct ReidIdentities *identities,
+                                       const char *camera,
+                                       double time,
+                                       const struct ReidSighting *sightings,
+                                       size_t count,
+                                       struct ReidIdentity *found);
+
+// Gives the visits that have ended and been decided since the last call. Only the latest 50,000 are kept for it.
+enum ReidStatus reid_identities_take_visits(const struct ReidIdentities *identities, struct ReidVisits **visits);
+
+// Ends every track, gives a person to those that have none, and then does what `reid_identities_take_visits` does.
+enum ReidStatus reid_identities_settle(const struct ReidIdentities *identities, struct ReidVisits **visits);
+
+// The visit at `index`, or NULL past the last. It is valid as long as `visits`.
+const struct ReidVisit *reid_visits_get(const struct ReidVisits *visits, size_t index);
+
+// Frees a list of visits.
+void reid_visits_free(struct ReidVisits *visits);
+
+// Writes the people, whole or not at all. Whoever opens the file skips the next `reserved_ids`, so that none which is
+// given before the next save is given again after a crash. It is 0 for the last save of a run.
+enum ReidStatus reid_identities_save(const struct ReidIdentities *identities, const char *path, uint32_t reserved_ids);
+
+// Gives what the identities have done, and how much they hold.
+enum ReidStatus reid_identities_statistics(const struct ReidIdentities *identities,
+                                           struct ReidIdentityStatistics *statistics);
 
 // Sets where messages go, once for the life of the process. Until then they are discarded.
 enum ReidStatus reid_set_logger(ReidLogger logger, void *context);

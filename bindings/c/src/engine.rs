@@ -4,10 +4,11 @@ use std::ffi::{CString, c_char};
 use std::path::Path;
 use std::time::Duration;
 
-use reid_engine::{EngineOptions, Model, Policy, Result, Service, ServiceOptions};
+use reid_engine::{Counters, EngineOptions, Model, Policy, Result, Service, ServiceOptions};
 
-use crate::arguments::{array, free, handle_output, path, refuse, required, text};
+use crate::arguments::{free, handle_output, output, path, required, text};
 use crate::frame::{ReidBoxStatus, ReidFrame, Results, views};
+use crate::setting::{ReidSetting, Setting, settings};
 use crate::status::{ReidStatus, c_string, guard};
 
 /// A model on one device. Any number of threads may call it at once, and their boxes are gathered into batches.
@@ -35,31 +36,23 @@ pub struct ReidOptions {
     pub max_wait_microseconds: i64,
 }
 
-/// A setting that `ReidOptions` has no field for. Later releases add names, and this struct stays as it is.
-///
-/// "verify" is "true", the default, or "false". It says whether an engine on a GPU first checks its kernels against the
-/// CPU, and takes slower ones if they differ.
+/// Counts since an engine was opened. The difference between two readings gives those of the time between them.
 #[repr(C)]
-pub struct ReidSetting {
-    /// A name that this library does not know is an error.
-    pub name: *const c_char,
-    /// As text.
-    pub value: *const c_char,
-}
-
-impl ReidSetting {
-    /// Its pointers must be as the header asks.
-    unsafe fn apply(&self, options: EngineOptions) -> Result<EngineOptions> {
-        // SAFETY: the caller's promise.
-        let (name, value) = unsafe { (text(self.name, "name")?, text(self.value, "value")?) };
-        let (name, value) = (required(name, "name")?, required(value, "value")?);
-        let flag =
-            || value.parse().or_else(|_| refuse(format!("the setting {name:?} is {value:?}, not true or false")));
-        match name {
-            "verify" => Ok(options.verify(flag()?)),
-            _ => refuse(format!("version {} has no setting {name:?}", env!("CARGO_PKG_VERSION"))),
-        }
-    }
+pub struct ReidCounters {
+    /// The frames that were answered, with boxes or without.
+    pub frames: u64,
+    /// The boxes that got an embedding.
+    pub embedded: u64,
+    /// The boxes that showed someone whom the policy forgets.
+    pub suppressed: u64,
+    /// The boxes that got no embedding for another reason.
+    pub failed: u64,
+    /// The sum, over the frames, of the seconds from handing each in to its answer.
+    pub total_delay: f64,
+    /// The longest of those times.
+    pub longest_delay: f64,
+    /// The seconds since the engine was opened.
+    pub elapsed: f64,
 }
 
 fn load_model(path: Option<&Path>) -> Result<Model> {
@@ -72,7 +65,7 @@ fn load_model(path: Option<&Path>) -> Result<Model> {
 
 impl ReidOptions {
     /// Its pointers must be as the header asks.
-    unsafe fn start(&self, settings: &[ReidSetting]) -> Result<Service> {
+    unsafe fn start(&self, settings: &[Setting]) -> Result<Service> {
         // SAFETY: the caller's promise.
         let (model, device, policy) =
             unsafe { (path(self.model_path), text(self.device, "device")?, path(self.policy_path)) };
@@ -82,13 +75,19 @@ impl ReidOptions {
         let engine =
             set(self.threads).fold(set(self.max_batch).fold(engine, EngineOptions::max_batch), EngineOptions::threads);
         let engine = policy.map(Policy::load).transpose()?.into_iter().fold(engine, EngineOptions::forget);
-        // SAFETY: the caller's promise.
-        let engine = settings.iter().try_fold(engine, |engine, setting| unsafe { setting.apply(engine) })?;
+        let (mut engine, mut is_centred) = (engine, true);
+        for &setting in settings {
+            match setting.name {
+                "verify" => engine = engine.verify(setting.flag()?),
+                "centre" => is_centred = setting.flag()?,
+                _ => return setting.unknown(),
+            }
+        }
         let mut service = set(self.max_queued).fold(ServiceOptions::default(), ServiceOptions::max_queued);
         if self.max_wait_microseconds != 0 {
             service = service.max_wait(Duration::from_micros(self.max_wait_microseconds.max(0) as u64));
         }
-        Service::start(&load_model(model)?, &engine, &service)
+        Service::start(&load_model(model)?.with_centring(is_centred), &engine, &service)
     }
 }
 
@@ -99,7 +98,12 @@ pub unsafe extern "C" fn reid_engine_open(options: Option<&ReidOptions>, engine:
     unsafe { reid_engine_open_with(options, std::ptr::null(), 0, engine) }
 }
 
-/// As `reid_engine_open`, with more settings. If a name is given twice, the last counts.
+/// As `reid_engine_open`, with more settings:
+///
+/// - "verify": "true", the default, or "false". It says whether an engine on a GPU first checks its kernels against the
+///   CPU, and takes slower ones if they differ.
+/// - "centre": if "false", a model's cameras' means are not subtracted. Otherwise, if it has any, every frame's `domain`
+///   must name one of them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn reid_engine_open_with(
     options: Option<&ReidOptions>,
@@ -110,9 +114,9 @@ pub unsafe extern "C" fn reid_engine_open_with(
     guard(|| {
         // SAFETY: the header's rules.
         let (engine, settings) =
-            unsafe { (handle_output(engine, "engine")?, array(settings, setting_count, "settings")?) };
+            unsafe { (handle_output(engine, "engine")?, self::settings(settings, setting_count)?) };
         // SAFETY: the header's rules.
-        let service = unsafe { required(options, "options")?.start(settings) }?;
+        let service = unsafe { required(options, "options")?.start(&settings) }?;
         *engine = Box::into_raw(Box::new(ReidEngine { description: c_string(service.device_description()), service }));
         Ok(())
     })
@@ -137,8 +141,30 @@ pub extern "C" fn reid_engine_device(engine: Option<&ReidEngine>) -> *const c_ch
     engine.map_or(c"", |engine| &engine.description).as_ptr()
 }
 
-/// Swaps the forget policy, for the engine's galleries too. Every call that has not finished when this returns runs
-/// under the new one. On an error the old policy stays in force.
+/// Gives the engine's frames, boxes and delays, which are what `--log json` gives of a live run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn reid_engine_counters(engine: Option<&ReidEngine>, counters: *mut ReidCounters) -> ReidStatus {
+    guard(|| {
+        let all @ Counters { frames, embedded, suppressed, failed, .. } =
+            required(engine, "engine")?.service.counters();
+        let [total_delay, longest_delay, elapsed] =
+            [all.total_delay, all.longest_delay, all.elapsed].map(|time| time.as_secs_f64());
+        // SAFETY: the header's rules.
+        unsafe { output(counters, 1, "counters") }?[0].write(ReidCounters {
+            frames,
+            embedded,
+            suppressed,
+            failed,
+            total_delay,
+            longest_delay,
+            elapsed,
+        });
+        Ok(())
+    })
+}
+
+/// Swaps the forget policy, for the engine's galleries and identities too. Every call that has not finished when this
+/// returns runs under the new one. On an error the old policy stays in force.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn reid_engine_set_policy(engine: Option<&ReidEngine>, policy_path: *const c_char) -> ReidStatus {
     guard(|| {

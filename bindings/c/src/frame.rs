@@ -70,7 +70,7 @@ pub struct ReidFrame {
     pub stream: *mut c_void,
     pub boxes: *const ReidBox,
     pub box_count: usize,
-    /// One of the model's domains, or NULL for the mean path.
+    /// One of the model's domains or centred cameras, or NULL for the mean path.
     pub domain: *const c_char,
 }
 

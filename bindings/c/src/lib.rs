@@ -6,6 +6,8 @@ mod arguments;
 mod engine;
 mod frame;
 mod gallery;
+mod identities;
 mod logger;
+mod setting;
 mod status;
 mod ticket;

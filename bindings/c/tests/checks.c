@@ -104,6 +104,34 @@ static void a_gallery_is_saved_and_searched(void) {
 }
 
 // policy.safetensors forgets everyone.
+static void people_keep_their_ids(void) {
+    ReidIdentities *identities;
+    const ReidSetting settings[] = {{"threshold", "0.8"}, {"evidence", "1"}, {"evidence", "many"}};
+    ASSERT_FAILS(reid_identities_open(engine, NULL, settings, 3, &identities), REID_ERROR_ARGUMENT, "\"many\"");
+    assert(reid_identities_open(engine, NULL, settings, 2, &identities) == REID_OK);
+    const ReidSighting seen[] = {{.track = 7, .embedding = expected}, {.track = -1, .area = &whole, .is_suppressed = true}};
+    ReidIdentity found[2];
+    for (int frame = 0; frame < 3; ++frame) {
+        assert(reid_identities_update(identities, "gate", 100 + frame, seen, 2, found) == REID_OK);
+        assert(found[0].person == (frame == 2) && found[1].track == -2 && found[1].is_suppressed);
+    }
+    ASSERT_FAILS(reid_identities_update(identities, "gate", NAN, seen, 2, found), REID_ERROR_ARGUMENT, "not a time");
+    ReidVisits *visits;
+    assert(reid_identities_settle(identities, &visits) == REID_OK && !reid_visits_get(visits, 2));
+    const ReidVisit *visit = reid_visits_get(visits, 0);
+    assert(!strcmp(visit->camera, "gate") && visit->first == 100 && visit->last == 102 && visit->identity.person == 1);
+    reid_visits_free(visits);
+    assert(reid_identities_save(identities, "people.safetensors", 0) == REID_OK);
+    reid_identities_free(identities);
+
+    ReidIdentityStatistics counts;
+    assert(reid_identities_open(engine, "people.safetensors", settings, 2, &identities) == REID_OK);
+    assert(reid_identities_update(identities, "yard", 500, seen, 1, found) == REID_OK && found[0].person == 1);
+    assert(reid_identities_statistics(identities, &counts) == REID_OK);
+    assert(counts.people == 1 && counts.returns == 1 && counts.threshold == 0.8f);
+    reid_identities_free(identities);
+}
+
 static void a_policy_reaches_embeddings_and_galleries(void) {
     ReidGallery *gallery;
     ReidEngine *born_with_it;
@@ -188,7 +216,12 @@ int main(void) {
     ReidBoxStatus status;
     assert(reid_embed(engine, &frame, 1, expected, &status, 1) == REID_OK);
 
+    ReidCounters counters;
+    assert(reid_engine_counters(engine, &counters) == REID_OK && counters.frames == 1 && counters.embedded == 1);
+    assert(counters.total_delay > 0 && counters.total_delay < counters.elapsed);
+
     each_format_equals_its_twin();
+    people_keep_their_ids();
     pthread_t threads[THREADS];
     for (int i = 0; i < THREADS; ++i)
         assert(!pthread_create(threads + i, NULL, a_ticket_gives_each_box_its_status, NULL));

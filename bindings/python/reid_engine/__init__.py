@@ -3,13 +3,16 @@
 import logging
 
 from reid_engine._embeddings import Embeddings, Status
-from reid_engine._engine import Engine, Extractor
+from reid_engine._engine import Counters, Engine
+from reid_engine._extractor import Extractor
 from reid_engine._frame import Frame
 from reid_engine._gallery import Gallery, Match
+from reid_engine._identities import Identities, Identity, IdentityStatistics, Visit
 from reid_engine._native import DeviceError, FormatError, PolicyError, __version__
 from reid_engine._ticket import Ticket
 
 __all__ = [
+    "Counters",
     "DeviceError",
     "Embeddings",
     "Engine",
@@ -17,10 +20,14 @@ __all__ = [
     "FormatError",
     "Frame",
     "Gallery",
+    "Identities",
+    "Identity",
+    "IdentityStatistics",
     "Match",
     "PolicyError",
     "Status",
     "Ticket",
+    "Visit",
     "__version__",
 ]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Status = Literal["ok", "empty", "inverted", "not_finite", "outside", "suppressed", "overflow"]
 
@@ -28,3 +28,11 @@ class Embeddings:
 def embeddings_of(rows: tuple[bytearray, list[str]], dimension: int) -> Embeddings:
     values, statuses = rows
     return Embeddings(np.frombuffer(values, np.float32).reshape(-1, dimension), cast(list[Status], statuses))
+
+
+def rows_of_features(features: ArrayLike, dimension: int) -> tuple[bytes, int]:
+    """As the native module takes them, and how many there are."""
+    rows = np.atleast_2d(np.asarray(features, np.float32))
+    if rows.shape[1:] != (dimension,):
+        raise ValueError(f"features must have the shape (N, {dimension}), not {rows.shape}")
+    return rows.tobytes(), len(rows)

@@ -1,21 +1,47 @@
-"""A model on one device, and the call that trackers expect."""
+"""A model on one device."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from os import PathLike
-
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from typing import NamedTuple
 
 from reid_engine import _native
 from reid_engine._embeddings import Embeddings, embeddings_of
-from reid_engine._frame import Described, Format, Frame, Matrix, Pixels, Range
+from reid_engine._extractor import Extractor, Missing
+from reid_engine._frame import Described, Format, Frame, Matrix, Range
 from reid_engine._gallery import Gallery
+from reid_engine._identities import Identities
 from reid_engine._ticket import Ticket
 
 
 def describe(frames: Frame | Iterable[Frame]) -> list[Described]:
     return [Described(frame) for frame in ([frames] if isinstance(frames, Frame) else frames)]
+
+
+class Counters(NamedTuple):
+    """Times are in seconds. A frame's delay runs from handing it in to its answer.
+
+    The difference between two readings gives the counts of the time between them.
+    """
+
+    frames: int
+    embedded: int
+    suppressed: int
+    failed: int
+    total_delay: float
+    longest_delay: float
+    elapsed: float
+
+    @property
+    def frames_per_second(self) -> float:
+        return self.frames / self.elapsed
+
+    @property
+    def boxes_per_second(self) -> float:
+        return (self.embedded + self.suppressed + self.failed) / self.elapsed
+
+    @property
+    def mean_delay(self) -> float:
+        return self.total_delay / max(self.frames, 1)
 
 
 class Engine:
@@ -32,6 +58,7 @@ class Engine:
         max_queued: int = 1024,
         max_wait: float = 0.001,
         verify: bool = True,
+        centre: bool = True,
     ) -> None:
         """Loads `model`, or the built-in starter model, whose training data is for research only.
 
@@ -39,6 +66,8 @@ class Engine:
         `max_wait` seconds for `max_batch` boxes, and takes no more calls while `max_queued` boxes wait.
         `max_batch` is 32 by default, or less if the GPU is short of memory. With `verify`, an engine on a GPU first
         checks its kernels against the CPU, and logs a warning and takes slower ones if they differ.
+
+        If the model has centred cameras, every frame's `domain` must name one of them, unless `centre` is False.
         """
         self._service = _native.Service(
             {
@@ -50,6 +79,7 @@ class Engine:
                 "max_queued": max_queued,
                 "max_wait": max_wait,
                 "verify": verify,
+                "centre": centre,
             }
         )
 
@@ -78,34 +108,59 @@ class Engine:
         return Ticket(self._service.submit(described, block, on_gpu), self.dimension)
 
     def extractor(
-        self, format: Format, *, matrix: Matrix | None = None, range: Range | None = None, domain: str | None = None
-    ) -> "Extractor":
-        """A `(boxes, frame) -> features` function for frames of this format. OpenCV's are "bgr"."""
-        return Extractor(self, format, matrix, range, domain)
+        self,
+        format: Format,
+        *,
+        matrix: Matrix | None = None,
+        range: Range | None = None,
+        domain: str | None = None,
+        missing: Missing = "zeros",
+    ) -> Extractor:
+        """A `(boxes, frame) -> features` function for frames of this format. OpenCV's are "bgr".
+
+        A box that has no embedding, such as a suppressed one, gets "zeros", or with "random" a unit-length row of its
+        own. BoxMOT needs that, since it refuses zeros.
+        """
+        return Extractor(self, format, matrix, range, domain, missing)
 
     def set_policy(self, policy: str | PathLike[str]) -> None:
-        """Swaps the forget policy, for this engine's galleries too. On an error the old policy stays in force."""
+        """Swaps the forget policy, for this engine's galleries and identities too. On an error the old one stays."""
         self._service.set_policy(policy)
 
     def gallery(self, path: str | PathLike[str] | None = None) -> Gallery:
         """Opens a gallery file, or starts an empty gallery. It is searched on this engine's device."""
         return Gallery(self._service.open_gallery(path), self.dimension)
 
+    def identities(
+        self,
+        path: str | PathLike[str] | None = None,
+        *,
+        threshold: float | None = None,
+        evidence: int = 10,
+        forget_after: float = 86400,
+        max_people: int = 10000,
+        track_timeout: float = 5,
+        hindsight: bool = False,
+    ) -> Identities:
+        """Starts with the people that `Identities.save` wrote at `path`, or with nobody.
 
-@dataclass(frozen=True)
-class Extractor:
-    """From `Engine.extractor`."""
+        `threshold` is the similarity that one pair of strangers in a thousand reaches. By default it is the one that a
+        centred model stores, or it is measured from tracks that are in view together, and nobody is matched until
+        then. A track is matched once it has `evidence` embeddings, and ends after `track_timeout` seconds unseen.
+        People are forgotten after `forget_after` seconds unseen, and past `max_people` those seen longest ago are.
+        With `hindsight`, no track is given a person until `Identities.settle`, which is more often right.
+        """
+        settings = {
+            "threshold": threshold,
+            "evidence": evidence,
+            "forget_after": forget_after,
+            "max_people": max_people,
+            "track_timeout": track_timeout,
+            "hindsight": hindsight,
+        }
+        return Identities(self._service.open_identities(path, settings), self.dimension)
 
-    engine: Engine
-    format: Format
-    matrix: Matrix | None
-    range: Range | None
-    domain: str | None
-
-    def __call__(self, boxes: ArrayLike, frame: Pixels) -> NDArray[np.float32]:
-        """A row for each box of x1, y1, x2, y2. A box that has no embedding gets zeros, which match nobody."""
-        whole = Frame(frame, boxes, self.format, matrix=self.matrix, range=self.range, domain=self.domain)
-        return self.engine.embed(whole).features
-
-    # BoxMOT's name for the call.
-    get_features = __call__
+    def counters(self) -> Counters:
+        """Its frames, boxes and delays since it was made, which are what `--log json` gives of a live run."""
+        (frames, embedded, suppressed, failed), times = self._service.counters()
+        return Counters(frames, embedded, suppressed, failed, *times)

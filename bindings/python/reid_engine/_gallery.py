@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import NamedTuple
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from reid_engine import _native
+from reid_engine._embeddings import rows_of_features
 
 
 class Match(NamedTuple):
@@ -29,7 +29,7 @@ class Gallery:
 
         If any row is not a unit-length embedding, such as a rejected box's zeros, none is added.
         """
-        rows, count = self._rows(features)
+        rows, count = rows_of_features(features, self._dimension)
         return self._gallery.add([sources] * count if isinstance(sources, str) else list(sources), rows)
 
     def remove(self, source: str) -> int:
@@ -42,10 +42,5 @@ class Gallery:
 
     def search(self, features: ArrayLike, top: int = 10) -> list[list[Match]]:
         """For each row of `features`, the `top` most similar rows, best first. It is exact."""
-        return [[Match(*found) for found in rows] for rows in self._gallery.search(self._rows(features)[0], top)]
-
-    def _rows(self, features: ArrayLike) -> tuple[bytes, int]:
-        rows = np.atleast_2d(np.asarray(features, np.float32))
-        if rows.shape[1:] != (self._dimension,):
-            raise ValueError(f"features must have the shape (N, {self._dimension}), not {rows.shape}")
-        return rows.tobytes(), len(rows)
+        queries, _ = rows_of_features(features, self._dimension)
+        return [[Match(*found) for found in rows] for rows in self._gallery.search(queries, top)]

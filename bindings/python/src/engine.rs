@@ -11,6 +11,7 @@ use reid_engine::{Embeddings, EngineOptions, Error, Model, Policy, Result, Servi
 use crate::errors::{detached, exception};
 use crate::frame::{Described, Rows, rows, views};
 use crate::gallery::Gallery;
+use crate::identities::{self, Identities};
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -23,6 +24,7 @@ struct Settings {
     max_queued: usize,
     max_wait: f64,
     verify: bool,
+    centre: bool,
 }
 
 impl Settings {
@@ -41,12 +43,13 @@ impl Settings {
         let engine =
             self.policy.as_ref().map(Policy::load).transpose()?.into_iter().fold(engine, EngineOptions::forget);
         let service = ServiceOptions::default().max_queued(self.max_queued).max_wait(seconds(self.max_wait)?);
-        reid_engine::Service::start(&self.model()?, &engine, &service)
+        reid_engine::Service::start(&self.model()?.with_centring(self.centre), &engine, &service)
     }
 }
 
-fn seconds(value: f64) -> Result<Duration> {
-    Duration::try_from_secs_f64(value).map_err(|_| Error::InvalidInput(format!("{value} is not a wait in seconds")))
+pub fn seconds(value: f64) -> Result<Duration> {
+    Duration::try_from_secs_f64(value)
+        .map_err(|_| Error::InvalidInput(format!("{value} is not a length of time in seconds")))
 }
 
 #[pyclass(frozen)]
@@ -92,6 +95,21 @@ impl Service {
 
     fn open_gallery(&self, python: Python, path: Option<PathBuf>) -> PyResult<Gallery> {
         detached(python, || self.0.open_gallery(path.as_deref())).map(Gallery)
+    }
+
+    fn open_identities(
+        &self,
+        python: Python,
+        path: Option<PathBuf>,
+        settings: identities::Settings,
+    ) -> PyResult<Identities> {
+        detached(python, || self.0.open_identities(path.as_deref(), &settings.options()?)).map(Identities)
+    }
+
+    fn counters(&self) -> ([u64; 4], [f64; 3]) {
+        let all = self.0.counters();
+        let times = [all.total_delay, all.longest_delay, all.elapsed].map(|time| time.as_secs_f64());
+        ([all.frames, all.embedded, all.suppressed, all.failed], times)
     }
 }
 

@@ -5,6 +5,7 @@ mod engine;
 mod errors;
 mod frame;
 mod gallery;
+mod identities;
 
 use pyo3::prelude::*;
 
@@ -16,6 +17,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<engine::Service>()?;
     module.add_class::<engine::Ticket>()?;
     module.add_class::<gallery::Gallery>()?;
+    module.add_class::<identities::Identities>()?;
     module.add_function(wrap_pyfunction!(dlpack::describe_dlpack, module)?)?;
     errors::add_to(module)
 }

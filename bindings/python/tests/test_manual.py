@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[3]
 def test_the_example_runs(scene, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("cfd-r50.safetensors").symlink_to(ROOT / "weights/starter.safetensors")
-    names = {"pixels": scene[0], "boxes": scene[1]}
+    names = {"pixels": scene[0], "boxes": scene[1], "track_ids": [7, 9]}
     for block in MarkdownIt().parse((ROOT / "docs/bindings.md").read_text()):
         if block.info == "python":
             exec(block.content, names)
