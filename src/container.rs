@@ -28,18 +28,25 @@ pub(crate) fn map_file(path: &Path) -> Result<Bytes> {
         let cause = if kind.is_dir() { ErrorKind::IsADirectory.into() } else { io::Error::other("not a regular file") };
         return Err(Error::io(path)(cause));
     }
-    let file = File::open(path).map_err(Error::io(path))?;
+    let map = File::open(path).and_then(|file| map_open_file(&file)).map_err(Error::io(path))?;
+    foreign::refuse_lfs_pointer((*map).as_ref()).map_err(|fault| Error::Format { path: path.into(), fault })?;
+    Ok(map)
+}
+
+pub(crate) fn map_open_file(file: &File) -> io::Result<Bytes> {
     // SAFETY: the map is only read. Our writers replace files by renaming, and `Model::load` tells callers not to
     // rewrite one in place.
-    let map = unsafe { memmap2::Mmap::map(&file) }.map_err(Error::io(path))?;
-    foreign::refuse_lfs_pointer(&map).map_err(|fault| Error::Format { path: path.into(), fault })?;
-    Ok(Arc::new(map))
+    Ok(Arc::new(unsafe { memmap2::Mmap::map(file) }?))
+}
+
+pub(crate) fn check_header_length(bytes: u64) -> Result<(), FormatError> {
+    FormatError::unless_within("bytes of metadata", bytes, MAX_HEADER_BYTES)
 }
 
 pub(crate) fn check_header_size(file: &[u8]) -> Result<(), FormatError> {
     // A length past the end means that the file is cut short or is not safetensors, which parsing reports.
     let length = file.first_chunk().map(|&bytes| u64::from_le_bytes(bytes)).filter(|&bytes| bytes < file.len() as u64);
-    FormatError::unless_within("bytes of metadata", length.unwrap_or(0), MAX_HEADER_BYTES)
+    check_header_length(length.unwrap_or(0))
 }
 
 /// Whether its header is not JSON. The parser would take the first bytes for a length, and blame that.

@@ -1,7 +1,10 @@
 //! Scores retrieval by the standard protocol, without holding a distance matrix.
 
+use std::collections::HashMap;
+
 use rayon::prelude::*;
 
+use crate::rerank::Neighbourhoods;
 use crate::similarity::similarity;
 
 /// Queries that share one pass over the gallery.
@@ -96,6 +99,35 @@ pub struct Scores {
 impl Scores {
     /// Ranks `gallery` for each of `queries`, on rayon's current pool.
     pub fn new(queries: &[Sample], gallery: &[Sample]) -> Self {
+        Self::ranked_by(queries, gallery, |_| None)
+    }
+
+    /// The same, in the order of k-reciprocal re-ranking (Zhong et al., CVPR 2017; k1 = 20, k2 = 6, λ = 0.3) over the queries
+    /// and the gallery together. The histograms are still of cosines.
+    pub fn reranked(queries: &[Sample], gallery: &[Sample]) -> Self {
+        // A sample that is both a query and in the gallery is one row.
+        let (mut rows, mut indices) = (Vec::new(), HashMap::new());
+        let key = |sample: &Sample| sample.embedding.as_ptr() as usize;
+        for sample in queries.iter().chain(gallery) {
+            indices.entry(key(sample)).or_insert_with(|| {
+                rows.push(sample.embedding);
+                rows.len() - 1
+            });
+        }
+        let neighbourhoods = (!rows.is_empty()).then(|| Neighbourhoods::new(&rows));
+        let gallery_rows: Vec<_> = gallery.iter().map(|sample| indices[&key(sample)]).collect();
+        Self::ranked_by(queries, gallery, |query| {
+            let distances = neighbourhoods.as_ref()?.distances_from(indices[&key(query)]);
+            Some(gallery_rows.iter().map(|&row| -distances[row]).collect())
+        })
+    }
+
+    /// `nearness` may give a query's gallery another order than the cosines'.
+    fn ranked_by(
+        queries: &[Sample],
+        gallery: &[Sample],
+        nearness: impl Fn(&Sample) -> Option<Vec<f32>> + Sync,
+    ) -> Self {
         let add_block = |mut scores: Self, block: &[Sample]| {
             let mut similarities = vec![Vec::with_capacity(gallery.len()); block.len()];
             for row in gallery {
@@ -104,7 +136,8 @@ impl Scores {
                 }
             }
             for (query, similarities) in block.iter().zip(&similarities) {
-                let ranking = scores.rank(query, gallery, similarities);
+                let ranking =
+                    scores.rank(query, gallery, similarities, nearness(query).as_deref().unwrap_or(similarities));
                 scores.rankings.push(ranking);
             }
             scores
@@ -122,16 +155,16 @@ impl Scores {
     }
 
     /// Only the matches are sorted. Each wrong row is then counted against the matches that it beats.
-    fn rank(&mut self, query: &Sample, gallery: &[Sample], similarities: &[f32]) -> Option<Ranking> {
+    fn rank(&mut self, query: &Sample, gallery: &[Sample], similarities: &[f32], nearness: &[f32]) -> Option<Ranking> {
         let is_match = |&row: &usize| gallery[row].person == query.person && gallery[row].camera != query.camera;
         let mut matches: Vec<_> = (0..gallery.len()).filter(is_match).collect();
-        matches.sort_by(|&a, &b| similarities[b].total_cmp(&similarities[a]));
+        matches.sort_by(|&a, &b| nearness[b].total_cmp(&nearness[a]));
         matches.iter().for_each(|&row| self.same_person.add(similarities[row]));
 
         let mut wrong_just_before = vec![0; matches.len() + 1];
-        for (_, &wrong) in gallery.iter().zip(similarities).filter(|(row, _)| row.person != query.person) {
-            self.different_people.add(wrong);
-            wrong_just_before[matches.partition_point(|&row| similarities[row] > wrong)] += 1;
+        for wrong in (0..gallery.len()).filter(|&row| gallery[row].person != query.person) {
+            self.different_people.add(similarities[wrong]);
+            wrong_just_before[matches.partition_point(|&row| nearness[row] > nearness[wrong])] += 1;
         }
 
         let first_match = *matches.first()?;

@@ -31,6 +31,7 @@
 //! ```
 
 mod adapt;
+mod archive;
 mod atomic_file;
 mod backend;
 mod calibration;
@@ -46,13 +47,16 @@ mod gallery;
 #[cfg(feature = "hub")]
 pub mod hub;
 mod identities;
+mod likeness;
 mod model;
 pub mod onnx;
 mod pixels;
 mod plan;
 mod policy;
+mod rerank;
 mod service;
 mod similarity;
+mod site_sample;
 mod strangers;
 pub mod synthetic;
 mod system;
@@ -60,6 +64,7 @@ pub mod unix_time;
 mod views;
 
 pub use adapt::{Adaptation, MIN_ADAPT_CROPS, adapt};
+pub use archive::{Archive, Traversal};
 pub use atomic_file::AtomicFile;
 pub use backend::MAX_BATCH;
 pub use backend::cuda::{Gpu, KernelReport, PinnedBuffer, check_kernels};
@@ -68,8 +73,11 @@ pub use calibration::Calibration;
 pub use counters::Counters;
 pub use engine::{BoundingBox, Device, Embeddings, Engine, EngineOptions, Frame, MAX_THREADS, Rejection};
 pub use error::{Error, FormatError, Result};
-pub use gallery::{Details, FileStamp, Gallery, GalleryWriter, Match, Purge, Row};
+pub use gallery::{
+    Details, FileStamp, Filter, Found, Gallery, GalleryWriter, Match, Merge, Purge, Removal, Row, Search, VisitKey,
+};
 pub use identities::{Identities, Identity, IdentityOptions, IdentityStatistics, Sighting, Visit};
+pub use likeness::Likeness;
 pub use model::{Camera, Domain, InputSpec, Model};
 pub use pixels::{
     Colour, ColourMatrix, ColourRange, Crop, Image, Layout, MAX_IMAGE_SIDE, PixelFormat, Plane, Region, ResizeFilter,
@@ -77,8 +85,10 @@ pub use pixels::{
 pub use policy::{Enrolment, MAX_PROTOTYPES, Person, Policy, TrackVote};
 pub use service::{Service, ServiceOptions, ServiceStatistics, Shared, SharedGallery, SharedIdentities, Ticket};
 pub use similarity::similarity;
+pub use site_sample::{SiteCalibration, SiteSample};
 pub use strangers::Strangers;
 pub use system::System;
+pub use views::Views;
 
 #[cfg(all(doctest, feature = "starter-model"))]
 #[doc = include_str!("../docs/library.md")]

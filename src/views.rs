@@ -4,7 +4,7 @@ use crate::similarity::{add_scaled, normalise, similarity};
 
 /// At most a fixed number of views. Past that, the two that cost least to merge become one.
 #[derive(Clone, Debug)]
-pub(crate) struct Views<T> {
+pub struct Views<T> {
     most: usize,
     views: Vec<View<T>>,
 }
@@ -18,14 +18,21 @@ struct View<T> {
 }
 
 impl<T> Views<T> {
+    /// Starts with none, and keeps at most `most`.
     pub fn new(most: usize) -> Self {
         Self { most, views: Vec::new() }
     }
 
-    pub fn directions(&self) -> impl Iterator<Item = &[f32]> {
+    /// For each view, the embedding that stands for it best, and its label.
+    pub fn into_examples(self) -> impl Iterator<Item = (Vec<f32>, T)> {
+        self.views.into_iter().map(|view| view.example)
+    }
+
+    pub(crate) fn directions(&self) -> impl Iterator<Item = &[f32]> {
         self.views.iter().map(|view| view.direction.as_slice())
     }
 
+    /// Takes one more unit embedding, with a label that says where it came from.
     pub fn add(&mut self, embedding: &[f32], label: T) {
         self.views.push(View { direction: embedding.into(), weight: 1.0, example: (embedding.into(), label) });
         if self.views.len() > self.most {

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{access, through_links};
 use crate::error::{Error, Result};
@@ -13,10 +13,30 @@ use crate::error::{Error, Result};
 /// The lock is on a hidden file beside it, since the file itself is swapped for another by every writer.
 pub(crate) fn lock_beside(path: &Path) -> Result<File> {
     let target = through_links(path.into());
-    let name = OsString::from_iter([".".as_ref(), target.file_name().unwrap_or_default(), ".lock".as_ref()]);
-    let lock = open(&target.with_file_name(name), &target).map_err(Error::io(path))?;
-    lock.lock().map_err(Error::io(path))?;
-    Ok(lock)
+    loop {
+        let lock = open(&name_of_lock(&target), &target).map_err(Error::io(path))?;
+        lock.lock().map_err(Error::io(path))?;
+        // Whoever held it may have deleted it with its file, and the next writer would then lock another.
+        #[cfg(unix)]
+        if std::os::unix::fs::MetadataExt::nlink(&lock.metadata().map_err(Error::io(path))?) == 0 {
+            continue;
+        }
+        return Ok(lock);
+    }
+}
+
+/// Deletes a file whose lock is held, and the lock.
+pub(crate) fn remove_with_lock(path: &Path, lock: File) -> Result<()> {
+    let target = through_links(path.into());
+    let link = Some(path).filter(|path| path.is_symlink());
+    [target.as_path()].into_iter().chain(link).try_for_each(std::fs::remove_file).map_err(Error::io(path))?;
+    let _ = std::fs::remove_file(name_of_lock(&target));
+    drop(lock);
+    Ok(())
+}
+
+fn name_of_lock(target: &Path) -> PathBuf {
+    target.with_file_name(OsString::from_iter([".".as_ref(), target.file_name().unwrap_or_default(), ".lock".as_ref()]))
 }
 
 fn open(lock: &Path, target: &Path) -> io::Result<File> {

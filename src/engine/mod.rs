@@ -2,10 +2,13 @@
 
 mod embeddings;
 mod executor;
+mod following;
 mod frame;
 mod limits;
 mod measure;
 mod options;
+
+use std::collections::BTreeSet;
 
 pub use self::embeddings::{Embeddings, Rejection};
 pub(crate) use self::executor::Executor;
@@ -15,6 +18,7 @@ use self::options::Forgetting;
 pub use self::options::{Device, EngineOptions, MAX_THREADS};
 use crate::backend::measure::StepInfo;
 use crate::error::{Error, Result};
+use crate::gallery::FileStamp;
 use crate::model::Model;
 use crate::pixels::Crop;
 use crate::plan::Plan;
@@ -23,6 +27,11 @@ use crate::plan::Plan;
 pub struct Engine {
     executor: Executor,
     steps: Vec<StepInfo>,
+    options: EngineOptions,
+    /// Of the policy's file when it was last read, if it is followed.
+    policy_stamp: Option<FileStamp>,
+    /// The domain rows that the policy has been found to cover.
+    covered: BTreeSet<usize>,
 }
 
 impl Engine {
@@ -39,12 +48,28 @@ impl Engine {
         let executor = Executor::new(model, &plan, options)?;
         executor.log_warnings();
         log::info!("{} is running on {}", model.architecture(), executor.description);
-        Ok(Self { steps: executor.backend.steps(), executor })
+        Ok(Self {
+            steps: executor.backend.steps(),
+            executor,
+            options: options.clone(),
+            policy_stamp: None,
+            covered: BTreeSet::new(),
+        })
     }
 
     /// Embeds any number of crops. On one device, a crop's embedding does not depend on the others in the call.
     pub fn embed(&mut self, crops: &[Crop]) -> Result<Embeddings> {
+        self.refresh_policy()?;
         let model = self.model().clone();
+        if let Some(policy) = self.policy() {
+            for crop in crops {
+                let row = model.domain_row(crop.domain)?;
+                if !self.covered.contains(&row) {
+                    policy.check_covers(&model, crop.domain)?;
+                    self.covered.insert(row);
+                }
+            }
+        }
         let centres = crops.iter().map(|crop| model.centre(crop.domain)).collect::<Result<Vec<_>>>()?;
         let embeddings = Embeddings::new(self.executor.run(crops)?, self.executor.output_len, model.dimension());
         // The device has judged the policy by now, on the embedding as it was.

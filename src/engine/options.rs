@@ -1,5 +1,6 @@
 //! Where and how an engine runs.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -51,6 +52,7 @@ pub struct EngineOptions {
     pub(super) batch_may_shrink: bool,
     pub(super) threads: usize,
     pub(super) forgetting: Forgetting,
+    pub(super) policy_file: Option<PathBuf>,
     pub(super) kernels: KernelChoice,
 }
 
@@ -70,6 +72,7 @@ impl Default for EngineOptions {
             batch_may_shrink: true,
             threads,
             forgetting: Forgetting::Unstated,
+            policy_file: None,
             kernels: KernelChoice::Checked,
         }
     }
@@ -101,12 +104,23 @@ impl EngineOptions {
 
     /// Makes the policy's people unmatchable. A model with adapters needs this, or [`frozen`](Self::frozen).
     pub fn forget(self, policy: Policy) -> Self {
-        Self { forgetting: Forgetting::Under(Arc::new(policy)), ..self }
+        Self { forgetting: Forgetting::Under(Arc::new(policy)), policy_file: None, ..self }
+    }
+
+    /// Has an [`Engine`](crate::Engine) keep to the policy at `path` as that changes. Give it after [`forget`](Self::forget).
+    ///
+    /// A [`Service`](crate::Service) refuses it, since its galleries would lag behind; use its `set_policy`.
+    pub fn follow(self, path: impl Into<PathBuf>) -> Self {
+        Self { policy_file: Some(path.into()), ..self }
+    }
+
+    pub(crate) fn follows_a_file(&self) -> bool {
+        self.policy_file.is_some()
     }
 
     /// Runs without adapters and forgets nobody. These are the features that people are enrolled and routed by.
     pub fn frozen(self) -> Self {
-        Self { forgetting: Forgetting::Frozen, ..self }
+        Self { forgetting: Forgetting::Frozen, policy_file: None, ..self }
     }
 
     pub(crate) fn policy(&self) -> Option<Arc<Policy>> {

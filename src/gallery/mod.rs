@@ -2,20 +2,27 @@
 
 mod details;
 mod file;
+mod find;
+mod merge;
 mod purge;
+mod row;
 mod rows;
 mod scan;
 mod writer;
 
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
-use std::time::SystemTime;
 
 use rayon::prelude::*;
 
 use self::details::Legend;
 pub use self::details::{Details, FileStamp};
-pub use self::purge::Purge;
+pub(crate) use self::find::Results;
+pub use self::find::{Filter, Found, Search};
+pub use self::merge::Merge;
+pub(crate) use self::purge::Rewrite;
+pub use self::purge::{Purge, Removal};
+pub use self::row::{Row, VisitKey};
 use self::rows::Rows;
 use self::scan::Scored;
 pub use self::writer::GalleryWriter;
@@ -33,7 +40,6 @@ pub struct Gallery {
     fingerprint: String,
     /// Of the policy that every row was embedded or purged under.
     policy_revision: Option<u64>,
-    embedded_before: Option<SystemTime>,
     /// In a file of [`Identities`](crate::Identities), the id that the next new person gets.
     next_person: Option<u64>,
     rows: Rows,
@@ -53,33 +59,39 @@ pub struct Match<'a> {
     pub similarity: f32,
 }
 
-/// One row of a gallery.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Row<'a> {
-    /// Where it came from.
-    pub source: &'a str,
-    /// Its unit-length embedding.
-    pub embedding: &'a [f32],
-    /// Its camera, time and track, as far as they are known.
-    pub details: Details<'a>,
-}
-
 impl Gallery {
     /// An empty gallery for `model`'s embeddings.
     pub fn new(model: &Model) -> Self {
-        let rows = Rows::new(model.dimension(), None);
+        let rows = Rows::new(model.dimension(), None, Vec::new());
         Self {
             path: None,
             fingerprint: model.fingerprint(),
             policy_revision: None,
-            embedded_before: None,
             next_person: None,
             rows,
             legend: Legend { centres: model.centres().to_vec(), ..Legend::default() },
             policy: None,
             gpu: None,
         }
+    }
+
+    /// A gallery of the same kind with no rows.
+    fn emptied(&self) -> Self {
+        let (path, fingerprint, legend) = (self.path.clone(), self.fingerprint.clone(), self.legend.clone());
+        Self {
+            path,
+            fingerprint,
+            rows: Rows::new(self.dimension(), None, Vec::new()),
+            legend,
+            policy: None,
+            gpu: None,
+            ..*self
+        }
+    }
+
+    /// The [fingerprint](Model::fingerprint) of the model that made its rows.
+    pub fn fingerprint(&self) -> &str {
+        &self.fingerprint
     }
 
     /// The number of values in each row.
@@ -113,8 +125,17 @@ impl Gallery {
     }
 
     fn row(&self, row: usize) -> Row<'_> {
-        let details = self.legend.details(self.rows.record(row));
-        Row { source: self.rows.source(row), embedding: self.rows.embedding(row), details }
+        let (details, run) = (self.legend.details(self.rows.record(row)), self.rows.run_of(row));
+        let embedded_before = self.rows.runs[run].embedded_before;
+        Row { source: self.rows.source(row), embedding: self.rows.embedding(row), details, embedded_before, run }
+    }
+
+    /// A row's embedding as it was before it was centred. If the row does not say which camera's it is, that is a guess.
+    pub fn uncentred(&self, row: &Row) -> Vec<f32> {
+        self.legend
+            .centres_of(&row.details)
+            .first()
+            .map_or_else(|| row.embedding.into(), |centre| centre.restore(row.embedding))
     }
 
     /// Adds a unit embedding. Many rows may share a source, such as a track's id.
@@ -135,21 +156,28 @@ impl Gallery {
             }
         }
         self.rows.push(source, embedding, self.legend.record(details)?);
-        (self.policy_revision, self.embedded_before) = (None, None);
+        self.policy_revision = None;
         Ok(true)
     }
 
     /// Adds a row of `embeddings` for each source, or none if any is refused. Returns how many [`add`](Self::add) kept.
     pub fn add_many(&mut self, sources: &[impl AsRef<str>], embeddings: &[f32]) -> Result<usize> {
-        let (count, dimension, found) = (sources.len(), self.dimension(), embeddings.len());
+        self.add_many_with(&Vec::from_iter(sources.iter().map(|source| (source, Details::default()))), embeddings)
+    }
+
+    /// The same, for rows that have details.
+    pub fn add_many_with(&mut self, labels: &[(impl AsRef<str>, Details)], embeddings: &[f32]) -> Result<usize> {
+        let (count, dimension, found) = (labels.len(), self.dimension(), embeddings.len());
         if found != count * dimension {
             return Err(Error::InvalidInput(format!(
                 "{count} sources need rows of {dimension} values, not {found} in all"
             )));
         }
-        let mut rows = sources.iter().map(AsRef::as_ref).zip(embeddings.chunks(dimension));
-        rows.clone().try_for_each(|(source, embedding)| self.check_addition(source, embedding))?;
-        rows.try_fold(0, |kept, (source, embedding)| Ok(kept + usize::from(self.add(source, embedding)?)))
+        let mut rows = labels.iter().zip(embeddings.chunks(dimension));
+        rows.clone().try_for_each(|((source, _), embedding)| self.check_addition(source.as_ref(), embedding))?;
+        rows.try_fold(0, |kept, ((source, details), row)| {
+            Ok(kept + usize::from(self.add_with(source.as_ref(), row, details)?))
+        })
     }
 
     /// A shorter row would slip under a policy's threshold, and a rejected box's zeros would match everyone alike.
@@ -172,11 +200,6 @@ impl Gallery {
         self.drop_rows(&self.rows_showing(policy, None)?);
         self.policy = Some(policy.clone());
         Ok(())
-    }
-
-    fn rows_showing(&self, policy: &Policy, name: Option<&str>) -> Result<Vec<usize>> {
-        let shows_them = policy.row_matcher(&self.fingerprint, self.dimension(), name)?;
-        Ok(self.rows_where(|row| holds_uncentred(self.legend.centres_of(&row.details), row.embedding, &shows_them)))
     }
 
     fn rows_where(&self, test: impl Fn(&Row) -> bool + Sync) -> Vec<usize> {
@@ -212,6 +235,12 @@ impl Gallery {
         Ok(())
     }
 
+    /// Moves another gallery's place on a GPU to this one, which is quicker than making a new one.
+    pub(crate) fn take_device_of(&mut self, other: &mut Self) {
+        self.gpu = other.gpu.take();
+        self.gpu.iter_mut().for_each(|gpu| gpu.get_mut().unwrap_or_else(PoisonError::into_inner).rows_moved());
+    }
+
     /// Where searches run; never [`Device::Auto`].
     pub fn device(&self) -> Device {
         let ordinal = |gpu: &Mutex<GpuRows>| gpu.lock().unwrap_or_else(PoisonError::into_inner).ordinal();
@@ -228,43 +257,69 @@ impl Gallery {
             self.is_empty() || query.len() == self.dimension(),
             "embeddings of different models cannot be compared"
         );
-        let on_gpu = self.top_on_gpu(query, count).inspect_err(|cause| log::warn!("searching on the CPU: {cause}"));
-        let found = on_gpu.ok().flatten().unwrap_or_else(|| self.top_on_cpu(query, count));
+        let found = self.top(query, self.rows.is_visible(), count.min(self.len()));
         self.matches(found.into_iter().flatten())
     }
 
     /// A [`search`](Self::search) for each of the embeddings that follow each other in `queries`. That is much quicker
     /// than one at a time, and it reports bad queries and a GPU's failure as errors.
     pub fn search_many(&self, queries: &[f32], count: usize) -> Result<Vec<Vec<Match<'_>>>> {
-        let dimension = self.dimension();
-        if !queries.len().is_multiple_of(dimension) || !queries.iter().all(|value| value.is_finite()) {
-            return Err(Error::InvalidInput(format!("each query must be {dimension} finite values")));
-        }
-        let found = self.top_on_gpu(queries, count)?.unwrap_or_else(|| self.top_on_cpu(queries, count));
+        check_queries(queries, self.dimension())?;
+        let (is_visible, count) = (self.rows.is_visible(), count.min(self.len()));
+        let found =
+            self.top_on_gpu(queries, is_visible, count)?.unwrap_or_else(|| self.top_on_cpu(queries, is_visible, count));
         Ok(found.into_iter().map(|rows| self.matches(rows)).collect())
     }
 
-    fn top_on_cpu(&self, queries: &[f32], count: usize) -> Vec<Vec<Scored>> {
-        match count.min(self.len()) {
+    /// The `count` best of the rows that `is_admitted` marks, of which there are at least so many. If the GPU fails, that is
+    /// logged and the CPU answers.
+    fn top(&self, queries: &[f32], is_admitted: &[bool], count: usize) -> Vec<Vec<Scored>> {
+        let on_gpu = self
+            .top_on_gpu(queries, is_admitted, count)
+            .inspect_err(|cause| log::warn!("searching on the CPU: {cause}"));
+        on_gpu.ok().flatten().unwrap_or_else(|| self.top_on_cpu(queries, is_admitted, count))
+    }
+
+    fn top_on_cpu(&self, queries: &[f32], is_admitted: &[bool], count: usize) -> Vec<Vec<Scored>> {
+        match count {
             0 => vec![Vec::new(); queries.len() / self.dimension()],
-            count => scan::top(self.rows.parts(), self.rows.is_visible(), self.dimension(), queries, count),
+            count => scan::top(self.rows.parts(), is_admitted, self.dimension(), queries, count),
         }
     }
 
     /// None if the search is not one for a GPU.
-    fn top_on_gpu(&self, queries: &[f32], count: usize) -> Result<Option<Vec<Vec<Scored>>>> {
-        let count = count.min(self.len());
+    fn top_on_gpu(&self, queries: &[f32], is_admitted: &[bool], count: usize) -> Result<Option<Vec<Vec<Scored>>>> {
         let Some(gpu) = self.gpu.as_ref().filter(|_| (1..=GpuRows::MAX_COUNT).contains(&count)) else {
             return Ok(None);
         };
         let mut gpu = gpu.lock().unwrap_or_else(PoisonError::into_inner);
-        gpu.update(self.rows.parts(), self.rows.is_visible())?;
-        gpu.search(queries, count).map(Some)
+        // The GPU keeps the marks of the visible rows from one search to the next, but not those of a filter.
+        let is_filtered = !std::ptr::eq(is_admitted, self.rows.is_visible());
+        if is_filtered {
+            gpu.visibility_changed();
+        }
+        let found = gpu.update(self.rows.parts(), is_admitted).and_then(|()| gpu.search(queries, count));
+        if is_filtered {
+            gpu.visibility_changed();
+        }
+        found.map(Some)
     }
 
     fn matches(&self, rows: impl IntoIterator<Item = Scored>) -> Vec<Match<'_>> {
         rows.into_iter().map(|(similarity, row)| Match { source: self.rows.source(row), similarity }).collect()
     }
+}
+
+fn check_queries(queries: &[f32], dimension: usize) -> Result<()> {
+    if !queries.len().is_multiple_of(dimension) || !queries.iter().all(|value| value.is_finite()) {
+        return Err(Error::InvalidInput(format!("each query must be {dimension} finite values")));
+    }
+    Ok(())
+}
+
+/// For each query, the scores and indices of its `count` nearest `rows`, best first.
+pub(crate) fn nearest_rows(rows: &[f32], dimension: usize, queries: &[f32], count: usize) -> Vec<Vec<Scored>> {
+    scan::top([rows, &[]], &vec![true; rows.len() / dimension], dimension, queries, count)
 }
 
 impl std::fmt::Debug for Gallery {

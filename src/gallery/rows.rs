@@ -1,7 +1,18 @@
 //! A gallery's rows in host memory: those of its file, still mapped, and then those added since.
 
+use std::time::SystemTime;
+
 use super::details::Record;
 use crate::container::Tensor;
+
+/// Rows that were first stored together.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Run {
+    /// The row after its last.
+    pub end: usize,
+    /// There is none if that is still to come.
+    pub embedded_before: Option<SystemTime>,
+}
 
 /// A file's tensors, checked.
 pub(super) struct Stored {
@@ -32,6 +43,7 @@ impl Stored {
 pub(super) struct Rows {
     pub dimension: usize,
     stored: Option<Stored>,
+    pub runs: Vec<Run>,
     added: Vec<f32>,
     added_labels: Vec<(String, Record)>,
     /// A row that is removed or hidden keeps its place until half have gone.
@@ -40,11 +52,12 @@ pub(super) struct Rows {
 }
 
 impl Rows {
-    pub fn new(dimension: usize, stored: Option<Stored>) -> Self {
+    pub fn new(dimension: usize, stored: Option<Stored>, runs: Vec<Run>) -> Self {
         let visible = stored.as_ref().map_or(0, Stored::len);
         Self {
             dimension,
             stored,
+            runs,
             added: Vec::new(),
             added_labels: Vec::new(),
             is_visible: vec![true; visible],
@@ -83,6 +96,10 @@ impl Rows {
         &start.checked_sub(stored.len()).map_or_else(|| &stored[start..], |start| &added[start..])[..self.dimension]
     }
 
+    pub fn run_of(&self, row: usize) -> usize {
+        self.runs.partition_point(|run| run.end <= row)
+    }
+
     pub fn visible(&self) -> impl Iterator<Item = usize> {
         (0..self.is_visible.len()).filter(|&row| self.is_visible[row])
     }
@@ -92,6 +109,8 @@ impl Rows {
         self.added_labels.push((source.into(), record));
         self.is_visible.push(true);
         self.visible += 1;
+        self.runs.pop_if(|run| run.embedded_before.is_none());
+        self.runs.push(Run { end: self.is_visible.len(), embedded_before: None });
     }
 
     /// `rows` are visible, and none is there twice.
@@ -104,8 +123,14 @@ impl Rows {
     pub fn compact(&mut self) -> bool {
         let is_due = 2 * self.visible < self.is_visible.len();
         if is_due {
-            let mut kept = Self::new(self.dimension, None);
+            let mut kept = Self::new(self.dimension, None, Vec::new());
             self.visible().for_each(|row| kept.push(self.source(row), self.embedding(row), self.record(row)));
+            let visible: Vec<_> = self.visible().collect();
+            kept.runs = self
+                .runs
+                .iter()
+                .map(|&run| Run { end: visible.partition_point(|&row| row < run.end), ..run })
+                .collect();
             *self = kept;
         }
         is_due

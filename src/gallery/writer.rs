@@ -9,10 +9,11 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
 use super::details::{Legend, Record};
-use super::{Details, Gallery};
-use crate::atomic_file::{AtomicFile, folder_of};
+use super::rows::Run;
+use super::{Details, Gallery, Row};
+use crate::atomic_file::{AtomicFile, folder_of, lock_beside};
 use crate::centre::Centre;
-use crate::container::Format;
+use crate::container::{self, Format};
 use crate::error::{Error, FormatError, Result};
 use crate::model::Model;
 use crate::policy::Policy;
@@ -41,7 +42,12 @@ pub struct GalleryWriter {
     file: AtomicFile,
     fingerprint: String,
     policy_revision: Option<u64>,
-    pub(super) embedded_before: Option<SystemTime>,
+    pub(super) policy_fingerprint: Option<String>,
+    pub(super) policy_file: Option<PathBuf>,
+    pub(super) appends: bool,
+    runs: Vec<Run>,
+    /// The run that the last row had in the gallery that it was copied from.
+    copied_run: Option<usize>,
     next_person: Option<u64>,
     dimension: usize,
     rows: usize,
@@ -69,6 +75,18 @@ impl GalleryWriter {
     /// The same, but it replaces a file of any kind.
     pub fn overwrite(path: impl Into<PathBuf>, model: &Model) -> Result<Self> {
         Self::start(AtomicFile::create(path)?, model.fingerprint(), model.dimension(), model.centres())
+    }
+
+    /// Starts rows that [`commit`](Self::commit) adds to the gallery at `path`, which is made if need be. Any number of
+    /// writers may do that at once. A row that is there already is not added again.
+    pub fn append(path: impl Into<PathBuf>, model: &Model) -> Result<Self> {
+        let path = path.into();
+        check_replaceable(&path)?;
+        if path.metadata().is_ok_and(|old| old.is_file() && old.len() > 0) {
+            let (old, new) = (Gallery::open(&path)?, Gallery::new(model));
+            new.check_serves(&old).and_then(|()| old.check_joins(&new))?;
+        }
+        Ok(Self { appends: true, ..Self::overwrite(path, model)? })
     }
 
     /// Starts a gallery that can take the rows of `gallery`.
@@ -100,7 +118,17 @@ impl GalleryWriter {
 
     /// Records that the rows were embedded under this revision of `policy`.
     pub fn record_policy(&mut self, policy: &Policy) {
-        self.policy_revision = Some(policy.revision());
+        (self.policy_revision, self.policy_fingerprint) = (Some(policy.revision()), Some(policy.fingerprint()));
+    }
+
+    /// Has [`commit`](Self::commit) read the policy at `path` under the gallery's lock, and drop the rows of anyone who was
+    /// added to it since the [recorded](Self::record_policy) one. Otherwise a long run could undo a purge.
+    pub fn follow_policy(&mut self, path: impl Into<PathBuf>) {
+        self.policy_file = Some(path.into());
+    }
+
+    pub(super) fn destination(&self) -> &Path {
+        self.file.destination()
     }
 
     fn start(file: AtomicFile, fingerprint: String, dimension: usize, centres: &[Centre]) -> Result<Self> {
@@ -110,7 +138,11 @@ impl GalleryWriter {
             file,
             fingerprint,
             policy_revision: None,
-            embedded_before: None,
+            policy_fingerprint: None,
+            policy_file: None,
+            appends: false,
+            runs: Vec::new(),
+            copied_run: None,
             next_person: None,
             dimension,
             rows: 0,
@@ -135,19 +167,26 @@ impl GalleryWriter {
         let details = Details { centre: details.centre.or(self.centre.as_ref()), ..*details };
         self.legend.check_kind(source, &details)?;
         let record = self.legend.record(&details)?;
-        self.push_record(source, embedding, record)
+        self.push_record(source, embedding, record, None)
+    }
+
+    /// Adds another gallery's row with a new embedding. It keeps its source, its details and its age.
+    pub fn push_again(&mut self, row: &Row, embedding: &[f32]) -> Result<()> {
+        let record = self.legend.record(&Details { centre: self.centre.as_ref(), ..row.details })?;
+        self.push_record(row.source, embedding, record, Some(row))
     }
 
     /// `gallery` is of the same model, and centred if this one is.
     pub(super) fn push_all(&mut self, gallery: &Gallery) -> Result<()> {
         self.legend.include_centres(&gallery.legend.centres)?;
+        (self.policy_revision, self.copied_run) = (self.policy_revision.min(gallery.policy_revision()), None);
         gallery.rows().try_for_each(|row| {
             let record = self.legend.record(&row.details)?;
-            self.push_record(row.source, row.embedding, record)
+            self.push_record(row.source, row.embedding, record, Some(&row))
         })
     }
 
-    fn push_record(&mut self, source: &str, embedding: &[f32], record: Record) -> Result<()> {
+    fn push_record(&mut self, source: &str, embedding: &[f32], record: Record, original: Option<&Row>) -> Result<()> {
         if embedding.len() != self.dimension {
             let (found, needed) = (embedding.len(), self.dimension);
             return Err(Error::InvalidInput(format!("{source}: its embedding has {found} values, not {needed}")));
@@ -159,6 +198,11 @@ impl GalleryWriter {
         check_row_count(self.rows + 1)
             .map_err(|fault| Error::Format { path: self.file.destination().into(), fault })?;
         self.rows += 1;
+        let (run, embedded_before) = (original.map(|row| row.run), original.and_then(|row| row.embedded_before));
+        if std::mem::replace(&mut self.copied_run, run) == run {
+            self.runs.pop();
+        }
+        self.runs.push(Run { end: self.rows, embedded_before });
         self.source_bytes += source.len();
         (self.source_ends.write_all(&(self.source_bytes as i64).to_le_bytes()))
             .and_then(|()| self.embeddings.write_all(bytemuck::cast_slice(embedding)))
@@ -177,12 +221,40 @@ impl GalleryWriter {
     }
 
     /// Puts the whole file in its place.
-    pub fn commit(mut self) -> Result<()> {
-        self.assemble().map_err(Error::io(self.file.destination()))?;
+    pub fn commit(self) -> Result<()> {
+        if self.appends || self.policy_file.is_some() {
+            return self.commit_with_others();
+        }
+        // A purge that has read the old file must not then put it back.
+        let _lock = self.destination().is_file().then(|| lock_beside(self.destination())).transpose()?;
+        self.commit_unlocked()
+    }
+
+    /// The caller holds the file's lock.
+    pub(crate) fn commit_unlocked(mut self) -> Result<()> {
+        let (path, mut tensors) = (self.destination().to_owned(), self.lay_out()?);
+        tensors.write_to(&mut self.file).map_err(Error::io(path))?;
         self.file.commit()
     }
 
-    fn assemble(&mut self) -> io::Result<()> {
+    /// Its rows so far, in a file with no name.
+    pub(super) fn into_gallery(mut self) -> Result<Gallery> {
+        let (path, mut tensors) = (self.destination().to_owned(), self.lay_out()?);
+        let mut file = tempfile::tempfile_in(folder_of(&path)).map_err(Error::io(&path))?;
+        let bytes =
+            tensors.write_to(&mut file).and_then(|()| container::map_open_file(&file)).map_err(Error::io(&path))?;
+        Gallery::from_bytes(bytes, &path, None)
+    }
+
+    fn lay_out(&mut self) -> Result<Parts> {
+        let parts = self.parts().map_err(Error::io(self.destination()))?;
+        // A file that cannot be opened again must not replace one that can.
+        container::check_header_length(parts.header.len() as u64)
+            .map_err(|fault| Error::Format { path: self.destination().into(), fault })?;
+        Ok(parts)
+    }
+
+    fn parts(&mut self) -> io::Result<Parts> {
         let has_details = self.records_written > 0 || !self.legend.centres.is_empty() || self.next_person.is_some();
         let mut centres = BufWriter::new(tempfile::tempfile_in(folder_of(self.file.destination()))?);
         self.legend.centres.iter().try_for_each(|centre| centres.write_all(bytemuck::cast_slice(centre.mean())))?;
@@ -209,19 +281,34 @@ impl GalleryWriter {
         metadata.insert("model_fingerprint".into(), self.fingerprint.clone());
         metadata.extend(self.policy_revision.map(|revision| ("policy_revision".into(), revision.to_string())));
         metadata.extend(self.next_person.map(|id| ("next_person".into(), id.to_string())));
-        let nanoseconds =
-            self.embedded_before.and_then(|time| u64::try_from(time.duration_since(UNIX_EPOCH).ok()?.as_nanos()).ok());
-        metadata.extend(nanoseconds.map(|time| ("embedded_before".into(), time.to_string())));
+        let nanoseconds = |time: SystemTime| time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64);
+        let times: Option<Vec<_>> = self.runs.iter().map(|run| run.embedded_before).collect();
+        let latest = times.and_then(|times| times.into_iter().max());
+        metadata.extend(latest.map(|time| ("embedded_before".into(), nanoseconds(time).to_string())));
+        if self.runs.len() > 1 {
+            let runs =
+                self.runs.iter().map(|run| (run.end, nanoseconds(run.embedded_before.unwrap_or_else(SystemTime::now))));
+            metadata.insert("embedded_runs".into(), serde_json::json!(runs.collect::<Vec<_>>()).to_string());
+        }
         let mut header =
             serde_json::to_vec(&Metadata::new(Some(metadata), infos.collect()).map_err(io::Error::other)?)?;
         header.resize(header.len().next_multiple_of(8), b' ');
 
-        self.file.write_all(&(header.len() as u64).to_le_bytes())?;
-        self.file.write_all(&header)?;
-        for (.., spool) in tensors {
-            spool.rewind()?;
-            io::copy(spool.get_mut(), &mut self.file)?;
-        }
-        Ok(())
+        let spools = tensors.into_iter().map(|(.., spool)| spool.rewind().and_then(|()| spool.get_ref().try_clone()));
+        Ok(Parts { header, tensors: spools.collect::<io::Result<_>>()? })
+    }
+}
+
+/// A file that is ready to be put together.
+struct Parts {
+    header: Vec<u8>,
+    tensors: Vec<File>,
+}
+
+impl Parts {
+    fn write_to(&mut self, file: &mut impl Write) -> io::Result<()> {
+        file.write_all(&(self.header.len() as u64).to_le_bytes())?;
+        file.write_all(&self.header)?;
+        self.tensors.iter_mut().try_for_each(|tensor| io::copy(tensor, file).map(drop))
     }
 }

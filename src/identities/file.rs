@@ -53,6 +53,6 @@ impl Identities {
             (details.track, details.time) = (Some(id as i64), Some(person.last_seen));
             person.views.directions().try_for_each(|view| writer.push_with(&format!("person {id}"), view, &details))?;
         }
-        writer.commit()
+        writer.commit_unlocked()
     }
 }

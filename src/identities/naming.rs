@@ -23,7 +23,8 @@ impl Identities {
     pub(super) fn end(&mut self, mut track: Track) {
         track.keep_recent(0);
         track.motion = None;
-        if track.vote.forgets_it_all() {
+        if track.vote.forgets_it_all() || track.vote.forgets_the_rest() {
+            track.vote.carry();
             track.person.and_then(|id| self.people.by_id.remove(&id));
             track.erase();
         }
@@ -44,7 +45,7 @@ impl Identities {
             self.visits.pop_front();
         }
         let (Span { first, last, .. }, camera) = (span, self.feeds[span.camera].name.clone());
-        self.visits.push_back(Visit { camera, track: id, first, last, person, is_suppressed: vote.forgets_it_all() });
+        self.visits.push_back(Visit { camera, track: id, first, last, person, is_suppressed: vote.forgets_the_rest() });
     }
 
     fn recognise(&self, groups: &[Group], threshold: Option<f32>) -> Vec<Option<u64>> {

@@ -94,13 +94,22 @@ impl Model {
 
     /// The mean of the [thresholds](Camera::threshold) that its cameras store, if it is centred.
     pub fn match_threshold(&self) -> Option<f32> {
-        let stored: Vec<_> = self.cameras().iter().filter_map(|camera| camera.threshold).collect();
-        (self.is_centred() && !stored.is_empty()).then(|| stored.iter().sum::<f32>() / stored.len() as f32)
+        self.mean_over_cameras(|camera| camera.threshold).filter(|_| self.is_centred())
     }
 
     /// The embedding that a crop in `domain` had before it was centred to `embedding`.
     pub fn uncentred(&self, domain: Option<&str>, embedding: &[f32]) -> Result<Vec<f32>> {
         Ok(self.centre(domain)?.map_or_else(|| embedding.into(), |centre| centre.restore(embedding)))
+    }
+
+    /// The mean of the thresholds that its cameras store for embeddings that are not centred, which suits a policy.
+    pub fn uncentred_threshold(&self) -> Option<f32> {
+        self.mean_over_cameras(|camera| camera.uncentred_threshold)
+    }
+
+    fn mean_over_cameras(&self, value: fn(&Camera) -> Option<f32>) -> Option<f32> {
+        let stored: Vec<_> = self.cameras().iter().filter_map(value).collect();
+        (!stored.is_empty()).then(|| stored.iter().sum::<f32>() / stored.len() as f32)
     }
 
     /// Each camera's mean, or none if the model is not centred.

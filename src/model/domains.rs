@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use xxhash_rust::xxh3::Xxh3;
+
 use super::schema::{self, Domain, DomainTensors};
 use super::{Contents, Model};
 use crate::container::Tensor;
@@ -52,6 +54,21 @@ impl Model {
         index
             .map(|index| index + 1)
             .ok_or_else(|| Error::UnknownDomain { name: name.into(), known: known.cloned().collect() })
+    }
+
+    /// Tells a row's statistics from any other's, in any model with this fingerprint. The mean path's is "".
+    pub(crate) fn domain_signature(&self, row: usize) -> String {
+        let Some((index, domain)) = row.checked_sub(1).map(|index| (index, &self.domains()[index])) else {
+            return String::new();
+        };
+        let mut hash = Xxh3::new();
+        // Two adapted copies may give one name to different statistics.
+        for name in self.0.domain_tensors.iter().filter(|_| !domain.trained).flat_map(DomainTensors::names) {
+            if let Ok(tensor) = self.0.container.tensor(name) {
+                hash.update(bytemuck::cast_slice(&tensor.values()[index * tensor.shape[1]..][..tensor.shape[1]]));
+            }
+        }
+        format!("{}#{:016x}", domain.name, hash.digest())
     }
 
     /// A copy with one more domain, outside the mean path. Its γ and β are the training domains' mean, and so are the

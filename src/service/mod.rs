@@ -19,13 +19,15 @@ use self::queue::Queue;
 pub use self::queue::ServiceStatistics;
 pub use self::shared::{Shared, SharedGallery, SharedIdentities};
 pub use self::ticket::Ticket;
+use crate::archive::{Archive, Traversal};
 use crate::counters::Counters;
 use crate::engine::{Device, Embeddings, Engine, EngineOptions, Frame};
 use crate::error::{Error, Result};
-use crate::gallery::Gallery;
+use crate::gallery::{Found, Gallery, Search};
 use crate::identities::{Identities, IdentityOptions};
+use crate::likeness::Likeness;
 use crate::model::Model;
-use crate::policy::Policy;
+use crate::policy::{Person, Policy};
 
 /// `CU_STREAM_PER_THREAD`, which on the worker would name the worker's stream and not the caller's.
 const PER_THREAD_STREAM: usize = 2;
@@ -64,6 +66,9 @@ impl Service {
     /// Makes an engine, and starts the thread that runs it.
     pub fn start(model: &Model, engine_options: &EngineOptions, options: &ServiceOptions) -> Result<Self> {
         options.check()?;
+        if engine_options.follows_a_file() {
+            return Err(Error::InvalidInput("a service does not follow a policy's file; call `set_policy`".into()));
+        }
         let engine = Engine::new(model, engine_options)?;
         let (device, description) = (engine.device(), engine.device_description().to_owned());
         let queue = Arc::new(Queue::new(options.clone(), engine.max_batch()));
@@ -158,6 +163,40 @@ impl Service {
             None => Identities::new(self.model(), options),
         };
         Ok(Shared::new(identities?, self.0.policy.clone(), Identities::hide))
+    }
+
+    /// As [`Archive::search`], with this service's model, device and policy.
+    pub fn search_archive(
+        &self,
+        archive: &Archive,
+        queries: &[f32],
+        search: &Search,
+    ) -> Result<Traversal<Vec<Vec<Found>>>> {
+        let policy = lock(&self.0.policy).clone();
+        archive.search(self.model(), policy.as_deref(), self.device(), queries, search)
+    }
+
+    /// Enrols the boxes of `frames` as one person in the policy at `path`, which is made if need be, and puts that policy in
+    /// force. `threshold` is as in [`Policy::settle_threshold`].
+    pub fn enrol(&self, path: &Path, name: &str, frames: &[Frame], threshold: Option<f32>) -> Result<Person> {
+        let unusable = |rejection| Error::InvalidInput(format!("nobody was enrolled, because {rejection}"));
+        let crops = frames.iter().flat_map(|frame| frame.slots()).collect::<Result<Vec<_>, _>>().map_err(unusable)?;
+        let options = lock(&self.0.options).clone();
+        let likeness = Likeness::embed(self.model(), &options, &crops, frames.first().and_then(|frame| frame.domain))?;
+        let (policy, ()) = Policy::edit(path, Some(self.model()), 0.0, |policy| {
+            policy.settle_threshold(self.model(), name, threshold)?;
+            policy.enrol(name, &likeness, false)?;
+            policy.router(self.model()).map(drop)
+        })?;
+        let person = policy.people().into_iter().find(|person| person.name == name);
+        self.set_policy(policy)?;
+        person.ok_or_else(|| Error::Policy(format!("nobody in the policy is called {name:?}")))
+    }
+
+    /// Removes a person from the policy at `path`, and puts that policy in force.
+    pub fn remove_from_policy(&self, path: &Path, name: &str) -> Result<()> {
+        let remove = |policy: &mut Policy| policy.check_model(self.model()).and_then(|()| policy.remove(name));
+        self.set_policy(Policy::edit(path, None, 0.0, remove)?.0)
     }
 
     /// The model that it runs.

@@ -167,7 +167,7 @@ fn the_policy_reaches_known_people_and_whole_tracks() {
     assert_eq!(site.show("yard", 9, &[(1, 0)]), [0]);
 
     // The engine suppresses some of the third person's crops, and misses the rest.
-    for _ in 0..4 {
+    for _ in 0..5 {
         let suppressed = Sighting::of_track(3).embedded(Err(Rejection::Suppressed));
         assert!(site.identities.update("gate", site.time(), &[suppressed]).unwrap()[0].is_suppressed);
     }

@@ -107,11 +107,50 @@ typedef struct ReidIdentities ReidIdentities;
 // The result of a search.
 typedef struct ReidMatches ReidMatches;
 
+// A list of rows for each query.
+typedef struct ReidRows ReidRows;
+
 // The claim on a queued call's result. One thread at a time may use it.
 typedef struct ReidTicket ReidTicket;
 
 // A list of visits.
 typedef struct ReidVisits ReidVisits;
+
+// Which rows count. Zeros let all through. Times are in seconds since 1970, and leave out rows that have none.
+typedef struct ReidFilter {
+  const char *const *cameras;
+  size_t camera_count;
+  double from;
+  double to;
+} ReidFilter;
+
+// What to look for. Start from zeros, and set `top`.
+typedef struct ReidSearch {
+  // The most results for each query. Of rows that have a track, only the best of each visit is given.
+  size_t top;
+  // It applies before the best are chosen.
+  struct ReidFilter filter;
+  // Results that are less similar are left out, unless this is 0.
+  float min_similarity;
+  // Whether the best thousand are put in order again by their k-reciprocal neighbours.
+  bool rerank;
+} ReidSearch;
+
+// A row that was found or listed. A text that it lacks is NULL, a time 0, and a track -1.
+typedef struct ReidRow {
+  const char *source;
+  // Its cosine with the query, or NaN if it was listed.
+  float similarity;
+  const char *camera;
+  // When its picture was taken, in seconds since 1970.
+  double time;
+  // When its track began and ended, if it is one of a few rows that stand for all of it.
+  double first;
+  double last;
+  int64_t track;
+  // The file that holds it.
+  const char *gallery;
+} ReidRow;
 
 // An engine's settings. Start from zeros, which give the defaults.
 typedef struct ReidOptions {
@@ -251,6 +290,55 @@ typedef void (*ReidLogger)(int level, const char *message, void *context);
 extern "C" {
 #endif // __cplusplus
 
+// As `reid_gallery_add`, for a row that has a `camera` (or NULL), a `time` (or 0) and a `track` (or -1).
+enum ReidStatus reid_gallery_add_with(const struct ReidGallery *gallery,
+                                      const char *source,
+                                      const float *embedding,
+                                      const char *camera,
+                                      double time,
+                                      int64_t track);
+
+// As `reid_gallery_search`, among the rows that the search lets through.
+enum ReidStatus reid_gallery_find(const struct ReidGallery *gallery,
+                                  const float *queries,
+                                  size_t query_count,
+                                  const struct ReidSearch *search,
+                                  struct ReidRows **rows);
+
+// Lists the rows that `filter` lets through, or all if it is NULL, as those of query 0.
+enum ReidStatus reid_gallery_rows(const struct ReidGallery *gallery,
+                                  const struct ReidFilter *filter,
+                                  struct ReidRows **rows);
+
+// Removes the rows that `filter` (or NULL) lets through and that are from `before`, and gives how many there were. A row
+// with no time counts from when it was first saved. The file does not change.
+enum ReidStatus reid_gallery_expire(const struct ReidGallery *gallery,
+                                    double before,
+                                    const struct ReidFilter *filter,
+                                    size_t *dropped);
+
+// As `reid_gallery_find`, over the galleries in the folder at `path`, which are read one at a time. The people in the
+// engine's policy are never found. It fails if any gallery does.
+enum ReidStatus reid_archive_find(const struct ReidEngine *engine,
+                                  const char *path,
+                                  const float *queries,
+                                  size_t query_count,
+                                  const struct ReidSearch *search,
+                                  struct ReidRows **rows);
+
+// As `reid_gallery_expire`, but it rewrites the gallery at `path`, or those in that folder, each whole or not at all. If
+// some fail, the others are still rewritten.
+enum ReidStatus reid_archive_expire(const char *path,
+                                    double before,
+                                    const struct ReidFilter *filter,
+                                    size_t *dropped);
+
+// A query's row at `rank`, which is 0 for the best, or NULL if there is none. It is valid as long as `rows`.
+const struct ReidRow *reid_rows_get(const struct ReidRows *rows, size_t query, size_t rank);
+
+// Frees a list of rows.
+void reid_rows_free(struct ReidRows *rows);
+
 // Loads a model and starts its engine.
 enum ReidStatus reid_engine_open(const struct ReidOptions *options, struct ReidEngine **engine);
 
@@ -280,6 +368,18 @@ enum ReidStatus reid_engine_counters(const struct ReidEngine *engine, struct Rei
 // Swaps the forget policy, for the engine's galleries and identities too. Every call that has not finished when this
 // returns runs under the new one. On an error the old policy stays in force.
 enum ReidStatus reid_engine_set_policy(const struct ReidEngine *engine, const char *policy_path);
+
+// Enrols the boxes of `frames` as one person in the policy at `policy_path`, which is made if need be, and puts that policy
+// in force. `threshold` may be NULL if the policy has one, or the model stores one. Nobody else's threshold rises.
+enum ReidStatus reid_engine_enrol(const struct ReidEngine *engine,
+                                  const char *policy_path,
+                                  const char *name,
+                                  const struct ReidFrame *frames,
+                                  size_t frame_count,
+                                  const float *threshold);
+
+// Removes a person from the policy at `policy_path`, and puts that policy in force.
+enum ReidStatus reid_engine_remove_person(const struct ReidEngine *engine, const char *policy_path, const char *name);
 
 // Embeds every box of every frame, and blocks until it is done. Each box has a status and a unit-length row of
 // `reid_engine_dimension` floats, in order. `capacity` is how many boxes the two arrays have room for.

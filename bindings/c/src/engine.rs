@@ -174,6 +174,40 @@ pub unsafe extern "C" fn reid_engine_set_policy(engine: Option<&ReidEngine>, pol
     })
 }
 
+/// Enrols the boxes of `frames` as one person in the policy at `policy_path`, which is made if need be, and puts that policy
+/// in force. `threshold` may be NULL if the policy has one, or the model stores one. Nobody else's threshold rises.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn reid_engine_enrol(
+    engine: Option<&ReidEngine>,
+    policy_path: *const c_char,
+    name: *const c_char,
+    frames: *const ReidFrame,
+    frame_count: usize,
+    threshold: Option<&f32>,
+) -> ReidStatus {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (path, name, (frames, _)) =
+            unsafe { (path(policy_path), text(name, "name")?, views(frames, frame_count)?) };
+        let service = &required(engine, "engine")?.service;
+        service.enrol(required(path, "policy_path")?, required(name, "name")?, &frames, threshold.copied()).map(drop)
+    })
+}
+
+/// Removes a person from the policy at `policy_path`, and puts that policy in force.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn reid_engine_remove_person(
+    engine: Option<&ReidEngine>,
+    policy_path: *const c_char,
+    name: *const c_char,
+) -> ReidStatus {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (path, name) = unsafe { (path(policy_path), text(name, "name")?) };
+        required(engine, "engine")?.service.remove_from_policy(required(path, "policy_path")?, required(name, "name")?)
+    })
+}
+
 /// Embeds every box of every frame, and blocks until it is done. Each box has a status and a unit-length row of
 /// `reid_engine_dimension` floats, in order. `capacity` is how many boxes the two arrays have room for.
 #[unsafe(no_mangle)]

@@ -10,7 +10,7 @@ use crate::status::{ReidStatus, c_string, guard};
 
 /// Embeddings to search, each with a source: any text, such as a track's id. Any number of threads may use it at once.
 /// The people in its engine's policy are never found, added or saved.
-pub struct ReidGallery(SharedGallery);
+pub struct ReidGallery(pub(crate) SharedGallery);
 
 /// A gallery row that a search found.
 #[repr(C)]

@@ -2,6 +2,7 @@
 #![allow(clippy::missing_safety_doc, reason = "the header opens with the rules that every function shares")]
 #![allow(clippy::enum_variant_names, reason = "C has one namespace")]
 
+mod archive;
 mod arguments;
 mod engine;
 mod frame;

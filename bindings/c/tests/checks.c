@@ -6,6 +6,7 @@
 #include <reid.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { WIDTH = 16, HEIGHT = 32, PITCH = 70, DIMENSION = 512, THREADS = 4 };
@@ -104,6 +105,43 @@ static void a_gallery_is_saved_and_searched(void) {
 }
 
 // policy.safetensors forgets everyone.
+static void rows_are_found_by_camera_and_time_and_expire(void) {
+    ReidGallery *gallery;
+    assert(reid_gallery_open(engine, NULL, &gallery) == REID_OK && !mkdir("archive", 0700));
+    for (int i = 0; i < 4; ++i)
+        assert(reid_gallery_add_with(gallery, "a", expected, i < 3 ? "gate" : "yard", 100 + i, i / 2) == REID_OK);
+    assert(reid_gallery_save(gallery, "archive/clip.safetensors") == REID_OK);
+
+    const char *gate = "gate";
+    const ReidSearch search = {.top = 9, .filter = {.cameras = &gate, .camera_count = 1}};
+    ReidRows *rows;
+    for (int in_archive = 0; in_archive < 2; ++in_archive) {
+        assert((in_archive ? reid_archive_find(engine, "archive", expected, 1, &search, &rows)
+                           : reid_gallery_find(gallery, expected, 1, &search, &rows)) == REID_OK);
+        const ReidRow *second = reid_rows_get(rows, 0, 1);
+        assert(second->track == 1 && second->time == 102 && !strcmp(second->camera, gate) && !reid_rows_get(rows, 0, 2));
+        assert(in_archive ? !strcmp(second->gallery, "archive/clip.safetensors") : !second->gallery);
+        reid_rows_free(rows);
+    }
+    size_t dropped;
+    assert(reid_gallery_expire(gallery, 101.5, NULL, &dropped) == REID_OK && dropped == 2);
+    assert(reid_gallery_rows(gallery, &(ReidFilter){.to = 102.5}, &rows) == REID_OK);
+    assert(reid_rows_get(rows, 0, 0)->time == 102 && !reid_rows_get(rows, 0, 1));
+    assert(reid_archive_expire("archive", 999, &search.filter, &dropped) == REID_OK && dropped == 3);
+    reid_rows_free(rows);
+    reid_gallery_free(gallery);
+}
+
+static void a_person_is_enrolled_and_removed(void) {
+    const ReidFrame frame = frame_of(rgb, REID_FORMAT_RGB);
+    ASSERT_FAILS(reid_engine_enrol(engine, "own-policy", "x", &frame, 1, NULL), REID_ERROR_POLICY, "no threshold");
+    assert(reid_engine_enrol(engine, "own-policy", "x", &frame, 1, &(float){0.9f}) == REID_OK);
+    float found[DIMENSION];
+    ReidBoxStatus status;
+    assert(reid_embed(engine, &frame, 1, found, &status, 1) == REID_OK && status == REID_BOX_SUPPRESSED);
+    assert(reid_engine_remove_person(engine, "own-policy", "x") == REID_OK && embeds_as(frame, expected));
+}
+
 static void people_keep_their_ids(void) {
     ReidIdentities *identities;
     const ReidSetting settings[] = {{"threshold", "0.8"}, {"evidence", "1"}, {"evidence", "many"}};
@@ -222,6 +260,8 @@ int main(void) {
 
     each_format_equals_its_twin();
     people_keep_their_ids();
+    rows_are_found_by_camera_and_time_and_expire();
+    a_person_is_enrolled_and_removed();
     pthread_t threads[THREADS];
     for (int i = 0; i < THREADS; ++i)
         assert(!pthread_create(threads + i, NULL, a_ticket_gives_each_box_its_status, NULL));

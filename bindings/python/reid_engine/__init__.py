@@ -6,12 +6,13 @@ from reid_engine._embeddings import Embeddings, Status
 from reid_engine._engine import Counters, Engine
 from reid_engine._extractor import Extractor
 from reid_engine._frame import Frame
-from reid_engine._gallery import Gallery, Match
+from reid_engine._gallery import Archive, Gallery, Match, Row
 from reid_engine._identities import Identities, Identity, IdentityStatistics, Visit
 from reid_engine._native import DeviceError, FormatError, PolicyError, __version__
 from reid_engine._ticket import Ticket
 
 __all__ = [
+    "Archive",
     "Counters",
     "DeviceError",
     "Embeddings",
@@ -25,6 +26,7 @@ __all__ = [
     "IdentityStatistics",
     "Match",
     "PolicyError",
+    "Row",
     "Status",
     "Ticket",
     "Visit",

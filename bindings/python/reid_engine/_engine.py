@@ -8,7 +8,7 @@ from reid_engine import _native
 from reid_engine._embeddings import Embeddings, embeddings_of
 from reid_engine._extractor import Extractor, Missing
 from reid_engine._frame import Described, Format, Frame, Matrix, Range
-from reid_engine._gallery import Gallery
+from reid_engine._gallery import Archive, Gallery
 from reid_engine._identities import Identities
 from reid_engine._ticket import Ticket
 
@@ -126,6 +126,24 @@ class Engine:
     def set_policy(self, policy: str | PathLike[str]) -> None:
         """Swaps the forget policy, for this engine's galleries and identities too. On an error the old one stays."""
         self._service.set_policy(policy)
+
+    def enrol(
+        self, policy: str | PathLike[str], name: str, frames: Frame | Iterable[Frame], *, threshold: float | None = None
+    ) -> float | None:
+        """Adds the frames' boxes as one person to a policy's file, which is made if need be, and puts that in force.
+
+        A `threshold` is needed unless the policy has one, or the model stores one. Nobody else's threshold rises.
+        It returns the share of the person's pictures that the others would recognise, if there are several.
+        """
+        return self._service.enrol(policy, name, describe(frames), threshold)
+
+    def remove_person(self, policy: str | PathLike[str], name: str) -> None:
+        """Removes a person from a policy's file, and puts that in force."""
+        self._service.remove_person(policy, name)
+
+    def archive(self, path: str | PathLike[str]) -> Archive:
+        """A folder of galleries. The people in this engine's policy are never found in it."""
+        return Archive(self._service, path)
 
     def gallery(self, path: str | PathLike[str] | None = None) -> Gallery:
         """Opens a gallery file, or starts an empty gallery. It is searched on this engine's device."""

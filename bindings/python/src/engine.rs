@@ -6,11 +6,11 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use reid_engine::{Embeddings, EngineOptions, Error, Model, Policy, Result, ServiceOptions};
+use reid_engine::{Archive, Embeddings, EngineOptions, Error, Model, Policy, Result, ServiceOptions};
 
 use crate::errors::{detached, exception};
 use crate::frame::{Described, Rows, rows, views};
-use crate::gallery::Gallery;
+use crate::gallery::{Gallery, Listed, Wanted, listed};
 use crate::identities::{self, Identities};
 
 #[derive(FromPyObject)]
@@ -49,7 +49,7 @@ impl Settings {
 
 pub fn seconds(value: f64) -> Result<Duration> {
     Duration::try_from_secs_f64(value)
-        .map_err(|_| Error::InvalidInput(format!("{value} is not a length of time in seconds")))
+        .map_err(|_| Error::InvalidInput(format!("{value} is not a wait or a length of time in seconds")))
 }
 
 #[pyclass(frozen)]
@@ -104,6 +104,35 @@ impl Service {
         settings: identities::Settings,
     ) -> PyResult<Identities> {
         detached(python, || self.0.open_identities(path.as_deref(), &settings.options()?)).map(Identities)
+    }
+
+    fn find_in_archive(
+        &self,
+        python: Python,
+        path: PathBuf,
+        queries: &[u8],
+        wanted: Wanted,
+    ) -> PyResult<Vec<Vec<Listed>>> {
+        let queries = bytemuck::pod_collect_to_vec(queries);
+        let found =
+            detached(python, || self.0.search_archive(&Archive::open(path)?, &queries, &wanted.search()?)?.whole());
+        Ok(found?.into_iter().map(listed).collect())
+    }
+
+    /// Returns the person's recall.
+    fn enrol(
+        &self,
+        python: Python,
+        path: PathBuf,
+        name: &str,
+        frames: Vec<Described>,
+        threshold: Option<f32>,
+    ) -> PyResult<Option<f64>> {
+        detached(python, || self.0.enrol(&path, name, &views(&frames)?, threshold)).map(|person| person.recall)
+    }
+
+    fn remove_person(&self, python: Python, path: PathBuf, name: &str) -> PyResult<()> {
+        detached(python, || self.0.remove_from_policy(&path, name))
     }
 
     fn counters(&self) -> ([u64; 4], [f64; 3]) {

@@ -19,5 +19,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<gallery::Gallery>()?;
     module.add_class::<identities::Identities>()?;
     module.add_function(wrap_pyfunction!(dlpack::describe_dlpack, module)?)?;
+    module.add_function(wrap_pyfunction!(gallery::archive_files, module)?)?;
+    module.add_function(wrap_pyfunction!(gallery::expire_archive, module)?)?;
     errors::add_to(module)
 }

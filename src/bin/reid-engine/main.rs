@@ -1,6 +1,7 @@
 //! The `reid-engine` command: a thin layer over the library.
 
 mod adapt;
+mod archive;
 mod bench;
 mod boxes;
 mod completions;
@@ -11,6 +12,7 @@ mod embed;
 mod eval;
 mod explain;
 mod forget;
+mod gallery;
 mod html;
 mod identify;
 mod info;
@@ -25,9 +27,12 @@ mod pipeline;
 mod search;
 mod settings;
 mod source_name;
+mod sources;
+mod spelling;
 mod table;
 mod terminal;
 mod time;
+mod votes;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -46,8 +51,11 @@ enum Command {
     Embed(embed::Arguments),
     /// Give each person in one or more cameras a lasting id
     Identify(identify::Arguments),
-    /// Find each query's best matches in a gallery that `embed` wrote
+    /// Find each query's best matches in a gallery that `embed` wrote, or a folder of them
     Search(search::Arguments),
+    /// Describe, merge, expire or reindex galleries
+    #[command(subcommand)]
+    Gallery(gallery::Command),
     /// Keep the policy of people who must not be matched
     #[command(subcommand)]
     Forget(forget::Command),
@@ -99,6 +107,7 @@ fn run(command: Command) -> Result<Outcome> {
         Command::Embed(arguments) => embed::run(&arguments),
         Command::Identify(arguments) => identify::run(&arguments),
         Command::Search(arguments) => search::run(&arguments),
+        Command::Gallery(command) => gallery::run(&command),
         Command::Forget(command) => forget::run(&command),
         Command::Eval(arguments) => eval::run(&arguments),
         Command::Adapt(arguments) => adapt::run(&arguments),

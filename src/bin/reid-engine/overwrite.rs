@@ -14,6 +14,11 @@ pub struct Overwrite {
 }
 
 impl Overwrite {
+    /// For a command whose --force means something else.
+    pub fn never_forced() -> Self {
+        Self { force: false }
+    }
+
     /// Fails unless `output` may be replaced. Call it before the work.
     ///
     /// `recognise` fails, with the reason, unless a file is of the output's own kind. Its result is passed on, if there

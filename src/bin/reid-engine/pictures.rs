@@ -1,53 +1,45 @@
-//! Finds the pictures that sources name: whole files, and boxes in frames.
+//! Thumbnails of sources, for pages.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::collections::{BTreeSet, HashMap};
 
-use anyhow::Result;
 use maud::{Markup, html};
-use rayon::prelude::*;
+use reid_engine::{FileStamp, Found};
 
-use crate::boxes::{Footage, Place, cut, is_picture};
-use crate::decode::decode;
 use crate::html::thumbnail;
-use crate::source_name;
+use crate::sources::{for_each_crop, locate};
 use crate::terminal::note;
 
-type BoxesByFrame<'a> = BTreeMap<usize, Vec<(&'a str, Place)>>;
-
 pub struct Pictures<'a> {
-    pub thumbnails: HashMap<&'a str, String>,
+    thumbnails: HashMap<&'a str, String>,
     /// The sources whose files may no longer show what was embedded.
-    pub changed: BTreeSet<&'a str>,
-    pub unreadable: usize,
+    changed: BTreeSet<&'a str>,
+    unreadable: usize,
+}
+
+/// Whether a row's file is there, but may no longer show what was embedded.
+pub fn has_changed(row: &Found) -> bool {
+    let now = locate(&row.source).and_then(|(path, _)| FileStamp::of(&path));
+    now.is_some_and(|now| now.has_changed(row.file, row.embedded_before))
 }
 
 impl<'a> Pictures<'a> {
-    /// A video is decoded once, however many of its boxes there are.
-    pub fn read(sources: &BTreeSet<&'a str>, embedded_before: Option<SystemTime>) -> Self {
-        let has_changed = |path: &Path| {
-            let modified = path.metadata().and_then(|file| file.modified()).ok();
-            modified.zip(embedded_before).is_some_and(|(modified, embedded)| modified > embedded)
-        };
-        let (mut whole, mut boxed, mut changed) = (Vec::new(), BTreeMap::<_, BoxesByFrame>::new(), BTreeSet::new());
-        for &source in sources {
-            match locate(source) {
-                Some((path, _)) if has_changed(&path) => changed.extend([source]),
-                Some((path, None)) => whole.push((source, path)),
-                Some((path, Some(place))) => {
-                    boxed.entry(path).or_default().entry(place.frame_from_one()).or_default().push((source, place));
-                }
-                None => {}
-            }
+    pub fn read(sources: impl IntoIterator<Item = &'a str>) -> Self {
+        let (sources, mut thumbnails) = (Vec::from_iter(BTreeSet::from_iter(sources)), HashMap::new());
+        let _ = for_each_crop(&sources, None, |index, crop| {
+            thumbnails.extend(crop.ok().and_then(|crop| Some((sources[index], thumbnail(&crop)?))));
+            Ok(())
+        });
+        Self { unreadable: sources.len() - thumbnails.len(), thumbnails, changed: BTreeSet::new() }
+    }
+
+    /// Rows whose files have changed are not drawn, unless `draws_changed`.
+    pub fn of_rows(rows: impl Iterator<Item = &'a Found> + Clone, draws_changed: bool) -> Self {
+        let changed: BTreeSet<_> =
+            rows.clone().filter(|row| !draws_changed && has_changed(row)).map(|row| &*row.source).collect();
+        Self {
+            changed: changed.clone(),
+            ..Self::read(rows.map(|row| &*row.source).filter(|source| !changed.contains(source)))
         }
-        let of_file = |(source, path): (&'a str, PathBuf)| Some((source, thumbnail(&decode(&path).ok()?)?));
-        let of_boxes = |(path, frames): (PathBuf, _)| {
-            cut_boxes(&path, frames).inspect_err(|cause| note(format!("{cause:#}"))).unwrap_or_default()
-        };
-        let thumbnails: HashMap<_, _> =
-            whole.into_par_iter().filter_map(of_file).chain(boxed.into_par_iter().flat_map_iter(of_boxes)).collect();
-        Self { unreadable: sources.len() - thumbnails.len() - changed.len(), thumbnails, changed }
     }
 
     pub fn markup(&self, source: &str) -> Markup {
@@ -59,25 +51,20 @@ impl<'a> Pictures<'a> {
             }
         }
     }
-}
 
-/// The file that a source names, and the box in it if there is one.
-fn locate(source: &str) -> Option<(PathBuf, Option<Place>)> {
-    let boxed = Place::from_label(source).map(|(file, place)| (source_name::to_path(file), Some(place)));
-    // A gallery's sources are any text, and a pipe or a device could be read for ever.
-    [(source_name::to_path(source), None)].into_iter().chain(boxed).find(|(path, _)| path.is_file())
-}
-
-fn cut_boxes<'a>(path: &Path, frames: BoxesByFrame<'a>) -> Result<Vec<(&'a str, String)>> {
-    let mut footage = Footage::open(path, frames.keys().copied().max().unwrap_or(1))?;
-    let mut thumbnails = Vec::new();
-    for (number, boxes) in frames {
-        // A folder's frame is named by its own file.
-        if let Some((_, Ok(frame))) = footage.read(&[if is_picture(path) { 1 } else { number }]).pop() {
-            thumbnails.extend(
-                boxes.into_iter().filter_map(|(source, place)| Some((source, thumbnail(&cut(&frame, place)?)?))),
-            );
+    /// Says that a page was written, and what it lacks.
+    pub fn report(page: &str, all: &[&Self]) {
+        let changed: Vec<_> = all.iter().flat_map(|pictures| &pictures.changed).collect();
+        if let Some(first) = changed.first() {
+            note(format!(
+                "warning: {} matches are not drawn, because their files are newer than the gallery and may show \
+                 something else now. The first is {first}. Embed them again, or give --draw-newer if they are copies",
+                changed.len()
+            ));
         }
+        note(match all.iter().map(|pictures| pictures.unreadable).sum() {
+            0usize => format!("wrote {page}"),
+            missing => format!("wrote {page} without {missing} pictures, which cannot be read from this folder"),
+        });
     }
-    Ok(thumbnails)
 }

@@ -1,5 +1,6 @@
 //! The flags that choose a model and where it runs.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
@@ -69,9 +70,18 @@ impl Settings {
 
     /// Starts the engine and the decoding threads, and says which device `auto` took. With no policy it is frozen.
     pub fn start(&self, model: &Model, policy: Option<&Policy>) -> Result<Engine> {
+        self.start_with(model, under(self.options(), policy))
+    }
+
+    /// The same, for an engine that keeps to the policy as its file changes.
+    pub fn start_following(&self, model: &Model, policy: Option<&Policy>, forget: &Forget) -> Result<Engine> {
+        self.start_with(model, forget.path().into_iter().fold(under(self.options(), policy), EngineOptions::follow))
+    }
+
+    fn start_with(&self, model: &Model, options: EngineOptions) -> Result<Engine> {
         // A GPU's check may use these threads, and their number cannot be set once they run.
         self.hardware.start_decoders()?;
-        let engine = Engine::new(model, &under(self.options(), policy))?;
+        let engine = Engine::new(model, &options)?;
         self.announce(&engine);
         Ok(engine)
     }
@@ -136,9 +146,9 @@ impl DomainChoice {
         self.domain.as_deref()
     }
 
-    /// The model, centred if the domain is one of its centred cameras.
-    pub fn apply(&self, model: &Model) -> Result<Model> {
-        centred_for(model, [self.name()])
+    /// The domain, or else the camera if the model has a domain of its name.
+    pub fn or_camera<'a>(&'a self, model: &Model, camera: Option<&'a str>) -> Option<&'a str> {
+        self.name().or(camera.filter(|name| model.check_domain(name).is_ok()))
     }
 
     pub fn check(&self, model: &Model) -> reid_engine::Result<()> {
@@ -160,6 +170,29 @@ pub struct Forget {
 impl Forget {
     pub fn path(&self) -> Option<&Path> {
         self.forget.as_deref()
+    }
+
+    /// Loads it, and checks that its people would be recognised in `domains`.
+    pub fn load_for<'a>(
+        &self,
+        model: &Model,
+        domains: impl IntoIterator<Item = Option<&'a str>>,
+    ) -> Result<Option<Policy>> {
+        let Some((path, policy)) = self.path().zip(self.load(model)?) else { return Ok(None) };
+        // With no adapted domain and none named, it was most likely enrolled as it is used.
+        let mut may_differ = model.domains().iter().any(|domain| !domain.trained);
+        for domain in domains.into_iter().collect::<BTreeSet<_>>() {
+            policy.check_covers(model, domain).with_context(|| path.display().to_string())?;
+            may_differ |= domain.is_some_and(|name| model.camera(name).is_none_or(|camera| camera.domain.is_some()));
+        }
+        if may_differ && !policy.knows_its_domains() {
+            note(format!(
+                "warning: {}: it does not say which domain its people were enrolled in, and misses many of their crops in \
+                 any other. Enrol them in a new policy, which covers every domain",
+                path.display()
+            ));
+        }
+        Ok(Some(policy))
     }
 
     pub fn load(&self, model: &Model) -> Result<Option<Policy>> {

@@ -29,6 +29,12 @@ pub fn format_time(time: SystemTime) -> String {
     Timestamp::try_from(time).map_or("an impossible time".into(), |time| format!("{time:.3}"))
 }
 
+/// In this machine's time zone, to the second.
+pub fn readable_time(time: SystemTime) -> String {
+    let local = Timestamp::try_from(time).map(|time| time.to_zoned_datetime(TimeZone::system()));
+    local.map_or(format_time(time), |time| time.strftime("%Y-%m-%d %H:%M:%S %Z").to_string())
+}
+
 /// The flags that give frames their times.
 #[derive(Clone, Copy, clap::Args)]
 pub struct Timing {

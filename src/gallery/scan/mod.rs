@@ -17,7 +17,7 @@ const PASS_FLOATS: usize = 64 * 1024;
 const LEAST_SHARE_ROWS: usize = 1024;
 
 /// A score and its row.
-pub(super) type Scored = (f32, usize);
+pub(crate) type Scored = (f32, usize);
 
 /// One query's best rows so far.
 struct Best {

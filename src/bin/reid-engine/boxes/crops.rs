@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use image::{ImageFormat, RgbImage};
-use reid_engine::AtomicFile;
+use reid_engine::{AtomicFile, Rejection};
 
 use super::Place;
 use super::footage::folder_of_frames;
@@ -50,7 +50,7 @@ impl CropFolder {
     pub(super) fn save(&self, row: &Row, frame: &RgbImage) -> Result<()> {
         let (path, mut png) = (self.path_of(row), Vec::new());
         let named = || path.display().to_string();
-        let crop = cut(frame, row.place).context("the box has no pixels").with_context(named)?;
+        let crop = cut(frame, row.place).with_context(named)?;
         crop.write_to(&mut Cursor::new(&mut png), ImageFormat::Png).with_context(named)?;
         if path.symlink_metadata().is_ok() {
             let is_this_crop = path.is_file() && fs::read(&path).with_context(named)? == png;
@@ -62,6 +62,12 @@ impl CropFolder {
         file.commit()?;
         self.new_crops.lock().unwrap_or_else(PoisonError::into_inner).push(path);
         Ok(())
+    }
+
+    /// Deletes a crop that turned out to be of a forgotten person's track.
+    pub fn discard(&self, row: &Row) -> Result<()> {
+        let path = self.path_of(row);
+        fs::remove_file(&path).with_context(|| path.display().to_string())
     }
 
     pub fn keep(mut self) {
@@ -82,8 +88,8 @@ impl Drop for CropFolder {
 }
 
 /// The pixels that are embedded for a place.
-pub fn cut(frame: &RgbImage, place: Place) -> Option<RgbImage> {
-    let region = place.region(frame.dimensions()).ok()?;
+pub fn cut(frame: &RgbImage, place: Place) -> Result<RgbImage, Rejection> {
+    let region = place.region(frame.dimensions())?;
     let [left, top, width, height] = [region.left, region.top, region.width, region.height].map(|pixels| pixels as u32);
-    Some(image::imageops::crop_imm(frame, left, top, width, height).to_image())
+    Ok(image::imageops::crop_imm(frame, left, top, width, height).to_image())
 }

@@ -26,7 +26,7 @@ use image::RgbImage;
 use rayon::prelude::*;
 use reid_engine::{Engine, Frame};
 
-pub use self::cameras::{Camera, check_stdin};
+pub use self::cameras::{Camera, check_name, check_stdin};
 pub use self::crops::{CropFolder, cut};
 pub use self::ffmpeg_log::Findings;
 pub use self::flags::{BoxFlags, HEADING};
@@ -100,6 +100,11 @@ impl Boxes {
         self
     }
 
+    pub fn first(mut self, count: usize) -> Self {
+        self.rows.truncate(count);
+        self
+    }
+
     /// For each row, whether `--every` has it embedded.
     pub fn are_due(&self) -> Vec<bool> {
         let (mut order, mut sampling) = (Vec::from_iter(0..self.rows.len()), self.flags.sampling());
@@ -166,7 +171,7 @@ impl Boxes {
                 report_failure(format_args!("{}: line {line}: {source}", self.path.display()), cause);
             }
             tally.count(embedded);
-            sink(Origin { source, place: Some(place) }, embedded)
+            sink(Origin::new(source, Some(place)), embedded)
         };
         std::thread::scope(|scope| {
             let ((sender, decoded), footage) = (sync_channel(0), &mut footage);

@@ -66,6 +66,15 @@ impl Place {
         format!("{source}#frame={frame}&id={id}&box={left},{top},{width},{height}{size}{first}")
     }
 
+    /// What a page writes under a source's picture.
+    pub fn short_name(source: &str) -> String {
+        match Self::from_label(source) {
+            Some((_, Self { frame, id: -1, .. })) => format!("frame {frame}"),
+            Some((_, Self { frame, id, .. })) => format!("frame {frame}, id\u{a0}{id}"),
+            None => source.rsplit('/').next().unwrap_or(source).into(),
+        }
+    }
+
     /// Undoes [`label`](Self::label).
     pub fn from_label(label: &str) -> Option<(&str, Self)> {
         let (source, rest) = label.rsplit_once("#frame=")?;

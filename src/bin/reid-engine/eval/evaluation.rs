@@ -13,10 +13,11 @@ use crate::pipeline::{self, Embedded};
 pub struct Evaluation {
     pub dataset: Dataset,
     pub embedded: Vec<Embedded>,
+    reranks: bool,
 }
 
 impl Evaluation {
-    pub fn new(mut dataset: Dataset, engine: &mut Engine) -> Result<Self> {
+    pub fn new(mut dataset: Dataset, engine: &mut Engine, reranks: bool) -> Result<Self> {
         let (items, progress) = (&dataset.items, pipeline::progress_bar(|| dataset.items.len())?);
         let mut order = Vec::from_iter(0..items.len());
         order.sort_by_key(|&item| &items[item].domain);
@@ -30,7 +31,7 @@ impl Evaluation {
         }
         let embedded: Vec<_> = embedded.into_values().collect();
         dataset.retain(|item| embedded[item].row().is_some());
-        Ok(Self { dataset, embedded })
+        Ok(Self { dataset, embedded, reranks })
     }
 
     pub fn sample(&self, item: usize) -> Sample<'_> {
@@ -45,7 +46,8 @@ impl Evaluation {
     /// Every split has as many queries, so pooling them gives the mean over splits.
     pub fn scores(&self) -> Scores {
         let samples = |items: &[usize]| items.iter().map(|&item| self.sample(item)).collect::<Vec<_>>();
-        let of_trial = |trial: &Trial| Scores::new(&samples(&trial.queries), &samples(&trial.gallery));
+        let score = if self.reranks { Scores::reranked } else { Scores::new };
+        let of_trial = |trial: &Trial| score(&samples(&trial.queries), &samples(&trial.gallery));
         self.dataset.trials.iter().map(of_trial).fold(Scores::default(), Scores::followed_by)
     }
 

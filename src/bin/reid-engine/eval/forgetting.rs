@@ -41,7 +41,7 @@ impl Before {
         let people = policy.people();
         let forgotten_people: HashSet<_> =
             people.iter().filter_map(|person| frozen.dataset.person(&person.name)).collect();
-        let Evaluation { dataset, embedded } = frozen;
+        let Evaluation { dataset, embedded, .. } = frozen;
         let uncentred =
             |item: usize| model.uncentred(dataset.items[item].domain.as_deref(), embedded[item].row()?).ok();
         let is_enrolled = |item: usize| uncentred(item).is_some_and(|row| policy.was_enrolled(&row));

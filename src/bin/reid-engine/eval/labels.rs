@@ -4,12 +4,9 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use unicode_normalization::UnicodeNormalization;
 
+use crate::spelling::folded;
 use crate::terminal::note;
-
-/// Pasted text brings these along, and nothing shows them.
-const INVISIBLE: [char; 6] = ['\u{AD}', '\u{200B}', '\u{200E}', '\u{200F}', '\u{2060}', '\u{FEFF}'];
 
 /// A path, its person and its camera.
 pub type Labelled = (PathBuf, String, String);
@@ -41,14 +38,6 @@ pub fn check_spelling(images: &[Labelled], place: impl Fn(usize) -> String) -> R
         }
     }
     Ok(())
-}
-
-fn folded(label: &str) -> String {
-    let visible = label.nfkc().filter(|c| !c.is_whitespace() && !INVISIBLE.contains(c));
-    // By way of capitals, ß is ss.
-    let text = visible.collect::<String>().to_uppercase().to_lowercase();
-    // Spreadsheets turn 007 into 7, and pandas turns it into 7.0.
-    text.strip_suffix(".0").unwrap_or(&text).parse::<i64>().map_or(text.clone(), |number| number.to_string())
 }
 
 pub fn note_no_cameras(dataset: &Path, reason: &str) {

@@ -52,6 +52,9 @@ pub struct Arguments {
     #[arg(long, value_name = "PATTERN", num_args = 0..=1, require_equals = true, default_missing_value = "{}")]
     #[arg(conflicts_with_all = ["domain", "query_domain", "gallery_domain"])]
     camera_domains: Option<String>,
+    /// Rank by k-reciprocal neighbours, in place of the cosine alone
+    #[arg(long)]
+    rerank: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -68,7 +71,6 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
     let domains =
         [&arguments.query_domain, &arguments.gallery_domain].map(|side| side.as_deref().or(arguments.domain.name()));
     domains.into_iter().flatten().try_for_each(|name| model.check_domain(name))?;
-    let policy = arguments.forget.load(&model)?;
     let mut dataset = layouts::read(&arguments.dataset, arguments.protocol)?;
     ensure!(
         domains[0] == domains[1] || dataset.items.iter().any(|item| !item.is_query_side),
@@ -79,6 +81,7 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
         arguments.camera_domains.iter().try_for_each(|pattern| dataset.take_domains_from_cameras(pattern));
     from_cameras.context(name.clone())?;
     let model = centred_for(&model, dataset.items.iter().map(|item| item.domain.as_deref()))?;
+    let policy = arguments.forget.load_for(&model, dataset.items.iter().map(|item| item.domain.as_deref()))?;
     if let Some(path) = &arguments.html {
         let named = [Some(arguments.dataset.as_path()), arguments.settings.source.path(), arguments.forget.path()];
         let inputs = named.into_iter().flatten().chain(dataset.items.iter().map(|item| item.path.as_path()));
@@ -87,11 +90,15 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
     let page = arguments.html.as_ref().map(AtomicFile::create).transpose()?;
 
     let mut engine = arguments.settings.start(&model, None)?;
-    let mut evaluation = Evaluation::new(dataset, &mut engine)?;
+    let mut evaluation = Evaluation::new(dataset, &mut engine, arguments.rerank)?;
     let before =
         policy.as_ref().map(|policy| Before::new(&mut evaluation, &model, policy)).transpose().context(name.clone())?;
     if policy.is_some() {
-        evaluation = Evaluation::new(evaluation.dataset, &mut arguments.settings.restart(engine, policy.as_ref())?)?;
+        evaluation = Evaluation::new(
+            evaluation.dataset,
+            &mut arguments.settings.restart(engine, policy.as_ref())?,
+            arguments.rerank,
+        )?;
     }
     let scores = evaluation.scores();
     ensure!(scores.scored_queries() > 0, "{name}: no query has a match from another camera");

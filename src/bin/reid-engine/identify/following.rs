@@ -1,9 +1,10 @@
 //! `identify --live`: decides as the frames come.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use reid_engine::{Engine, Identities};
+use reid_engine::{Engine, Identities, Policy};
 
 use super::people_file::PeopleFile;
 use super::report::{Report, shown_id};
@@ -21,13 +22,18 @@ struct Following<'a> {
     identities: Identities,
     file: &'a PeopleFile<'a>,
     report: &'a mut Report,
+    policy: Option<Arc<Policy>>,
     have_ids: Vec<bool>,
     /// When the file was last saved, and how many new people there had been.
     saved: Option<(Instant, u64)>,
 }
 
 impl Consumer for Following<'_> {
-    fn take(&mut self, LiveFrame { camera, time, rows, .. }: LiveFrame) -> Result<()> {
+    fn take(&mut self, LiveFrame { camera, time, policy, rows, .. }: LiveFrame) -> Result<()> {
+        if let Some(policy) = policy.filter(|new| self.policy.as_ref().is_none_or(|old| !Arc::ptr_eq(old, new))) {
+            self.identities.hide(&policy)?;
+            (self.policy, self.saved) = (Some(policy), None);
+        }
         let sightings: Vec<_> = rows.iter().map(|(row, result)| sighting(&row.place, result.as_ref())).collect();
         let (name, had_threshold) = (&self.cameras[camera].name, self.identities.threshold().is_some());
         let found = self.identities.update(name, time, &sightings)?;
@@ -71,8 +77,15 @@ pub fn run(
              `adapt --centre` stores one, or give --threshold",
         );
     }
-    let mut following =
-        Following { cameras, identities, file, report, have_ids: vec![false; cameras.len()], saved: None };
+    let mut following = Following {
+        cameras,
+        identities,
+        file,
+        report,
+        policy: None,
+        have_ids: vec![false; cameras.len()],
+        saved: None,
+    };
     let run = Run { cameras, flags: &arguments.live, box_flags: &arguments.box_flags, timing: arguments.timing };
     let has_faults = match run.go(engine, &mut following) {
         // The people are still to be saved.

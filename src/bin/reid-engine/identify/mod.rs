@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use reid_engine::{BoundingBox, IdentityOptions, Model, Rejection, Sighting};
+use reid_engine::{BoundingBox, Engine, Identities, IdentityOptions, Model, Rejection, Sighting};
 
 use self::page::Page;
 use self::people_file::PeopleFile;
@@ -106,6 +106,12 @@ fn sighting<'a>(place: &Place, result: Option<&'a Embedded>) -> Sighting<'a> {
     }
 }
 
+/// Applies the policy as its file is now.
+fn obey(identities: &mut Identities, engine: &mut Engine) -> Result<()> {
+    engine.refresh_policy()?;
+    Ok(engine.policy().map_or(Ok(()), |policy| identities.hide(&policy))?)
+}
+
 pub fn run(arguments: &Arguments) -> Result<Outcome> {
     let Arguments { people, output, html, overwrite, settings, live, .. } = arguments;
     live.log.take_effect();
@@ -113,7 +119,7 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
     let model = settings.load_model()?;
     let cameras = arguments.cameras_in(&model);
     let model = centred_for(&model, cameras.iter().map(|camera| camera.domain.as_deref()))?;
-    let policy = arguments.forget.load(&model)?;
+    let policy = arguments.forget.load_for(&model, cameras.iter().map(|camera| camera.domain.as_deref()))?;
 
     let outputs: Vec<_> =
         [people, output, html].into_iter().flatten().map(std::path::absolute).collect::<Result<_, _>>()?;
@@ -122,16 +128,17 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
     html.iter().try_for_each(|path| overwrite.check(path, &inputs, html::recognise).map(drop))?;
     let page = html.as_deref().map(Page::create).transpose()?;
     let mut report = Report::claim(output.as_deref(), arguments.json, live.live, overwrite, &inputs)?;
-    let file = PeopleFile::claim(people.as_deref(), &model, policy.as_ref(), &arguments.options())?;
+    let file = PeopleFile::claim(people.as_deref(), &model, &arguments.options())?;
 
-    let mut engine = settings.start(&model, policy.as_ref())?;
-    let (identities, has_faults, found) = match live.live {
+    let mut engine = settings.start_following(&model, policy.as_ref(), &arguments.forget)?;
+    let (mut identities, has_faults, found) = match live.live {
         true => following::run(arguments, &cameras, &mut engine, &file, &mut report)
             .map(|(ids, faults)| (ids, faults, None))?,
         false => recorded::run(arguments, &cameras, &mut engine, &file)
             .map(|(ids, faults, found)| (ids, faults, Some(found)))?,
     };
     pipeline::sum_up_failures();
+    obey(&mut identities, &mut engine)?;
     // Ids that are printed but not remembered would be given to others next time.
     file.save(&identities, 0)?;
     let mut written = people.clone().or(output.clone().filter(|_| live.live));

@@ -1,6 +1,6 @@
 //! One self-contained page, with each person and their visits.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 use std::time::SystemTime;
@@ -13,7 +13,6 @@ use super::recorded::{Entry, Recording};
 use crate::html::{MOST_PICTURES, document};
 use crate::interrupt;
 use crate::pictures::Pictures;
-use crate::terminal::note;
 
 /// From its start, middle and end, so that a track that changed hands shows.
 const PICTURES_PER_VISIT: usize = 3;
@@ -67,9 +66,7 @@ impl Page {
         let visit_count = people.values().flatten().count();
         let each = (MOST_PICTURES / visit_count.max(1)).clamp(1, PICTURES_PER_VISIT);
         people.values_mut().flatten().take(MOST_PICTURES).for_each(|visit| visit.choose_pictures(each));
-        let sources: BTreeSet<_> =
-            people.values().flatten().flat_map(|visit| &visit.sources).map(String::as_str).collect();
-        let pictures = Pictures::read(&sources, None);
+        let pictures = Pictures::read(people.values().flatten().flat_map(|visit| &visit.sources).map(String::as_str));
 
         let times = || people.values().flatten().flat_map(Shown::ends).map(|entry| entry.time);
         let whole = [times().min(), times().max()].map(|time| time.unwrap_or(SystemTime::UNIX_EPOCH));
@@ -95,10 +92,7 @@ impl Page {
             .write_all(document(&format!("People in {}", names.join(", ")), style, body).as_bytes())
             .context(path.clone())?;
         interrupt::all_or_nothing(|| self.0.commit())?;
-        note(match pictures.unreadable {
-            0 => format!("wrote {path}"),
-            missing => format!("wrote {path} without {missing} pictures, whose frames cannot be read again"),
-        });
+        Pictures::report(&path, &[&pictures]);
         Ok(())
     }
 }

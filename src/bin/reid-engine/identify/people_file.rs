@@ -5,40 +5,32 @@ use std::fs::{File, TryLockError};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use reid_engine::{AtomicFile, Identities, IdentityOptions, Model, Policy};
+use reid_engine::{AtomicFile, Identities, IdentityOptions, Model};
 
 use crate::interrupt;
 
 pub struct PeopleFile<'a> {
     path: Option<&'a Path>,
     model: &'a Model,
-    policy: Option<&'a Policy>,
     _lock: Option<File>,
 }
 
 impl<'a> PeopleFile<'a> {
     /// Fails before the work if the file could not be read, or written afterwards.
-    pub fn claim(
-        path: Option<&'a Path>,
-        model: &'a Model,
-        policy: Option<&'a Policy>,
-        options: &IdentityOptions,
-    ) -> Result<Self> {
+    pub fn claim(path: Option<&'a Path>, model: &'a Model, options: &IdentityOptions) -> Result<Self> {
         path.map(AtomicFile::create).transpose()?;
         let lock = path.map(|path| lock(path).with_context(|| path.display().to_string())).transpose()?;
-        let file = Self { path, model, policy, _lock: lock };
+        let file = Self { path, model, _lock: lock };
         file.open(options).map(|_| file)
     }
 
     pub fn open(&self, options: &IdentityOptions) -> Result<Identities> {
         let is_new =
             |path: &Path| path.symlink_metadata().is_err() || path.metadata().is_ok_and(|file| file.len() == 0);
-        let mut identities = match self.path.filter(|path| !is_new(path)) {
+        Ok(match self.path.filter(|path| !is_new(path)) {
             Some(path) => Identities::load(path, self.model, options),
             None => Identities::new(self.model, options),
-        }?;
-        self.policy.into_iter().try_for_each(|policy| identities.hide(policy))?;
-        Ok(identities)
+        }?)
     }
 
     pub fn save(&self, identities: &Identities, reserved_ids: u32) -> Result<()> {

@@ -1,8 +1,6 @@
 //! `identify` on recordings: embeds everything, measures a threshold if there is none, and decides with all tracks in view.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{BufReader, BufWriter, Read, Seek, Write};
 use std::rc::Rc;
 use std::time::SystemTime;
 
@@ -11,9 +9,9 @@ use reid_engine::{Engine, Identities, IdentityOptions, Strangers, Visit};
 
 use super::people_file::PeopleFile;
 use super::report::{Report, shown_id};
-use super::{Arguments, area_of, sighting};
+use super::{Arguments, area_of, obey, sighting};
 use crate::boxes::{Boxes, Camera, Place};
-use crate::pipeline::Embedded;
+use crate::pipeline::{Embedded, Spool};
 use crate::terminal::note;
 
 /// Any track that is linked by its boxes has ended after this many frames without one.
@@ -38,12 +36,7 @@ pub struct Recording {
     pub name: String,
     pub entries: Vec<Entry>,
     pub visits: Vec<Visit>,
-    spool: File,
-    dimension: usize,
-}
-
-fn in_temporary_folder() -> String {
-    format!("keeping embeddings in {}, the temporary folder (TMPDIR)", std::env::temp_dir().display())
+    spool: Spool,
 }
 
 impl Recording {
@@ -68,18 +61,15 @@ impl Recording {
         let (footage, mut due) =
             (boxes.footage(&camera.video)?, entries.iter_mut().zip(boxes.are_due()).filter(|(_, is_due)| *is_due));
         let (rate, mut source) = (footage.frame_rate(), Rc::<str>::from(""));
-        let mut spool = BufWriter::new(tempfile::tempfile().with_context(in_temporary_folder)?);
+        let mut spool = Spool::new(engine.model().dimension())?;
         let (tally, is_damaged) =
             boxes.sampled().embed(engine, footage, camera.domain.as_deref(), None, None, &mut |origin, result| {
                 let (entry, _) = due.next().context("the engine returned too many rows")?;
-                spool
-                    .write_all(bytemuck::cast_slice(result.row().unwrap_or_default()))
-                    .with_context(in_temporary_folder)?;
                 if *source != *origin.source {
                     source = origin.source.into();
                 }
                 entry.source = result.row().map(|_| source.clone());
-                entry.result = Some(result.emptied());
+                entry.result = Some(spool.keep(result)?);
                 Ok(())
             })?;
         // A mistyped frame number must not move the clock on by years, and so have everyone forgotten.
@@ -90,23 +80,15 @@ impl Recording {
             let frames = entry.place.frame.min(last_frame).saturating_sub(arguments.box_flags.first_frame());
             entry.time = arguments.timing.time_of(start, frames, rate)?;
         }
-        let spool = spool.into_inner().with_context(in_temporary_folder)?;
-        let (name, dimension) = (camera.name.clone(), engine.model().dimension());
-        Ok((Self { name, entries, visits: Vec::new(), spool, dimension }, tally.failed > 0 || is_damaged))
+        Ok((Self { name: camera.name.clone(), entries, visits: Vec::new(), spool }, tally.failed > 0 || is_damaged))
     }
 
     /// Gives `take` each frame that has boxes, with their results.
     fn replay(&mut self, mut take: impl FnMut(&mut [Entry], &[Option<Embedded>]) -> Result<()>) -> Result<()> {
-        self.spool.rewind().with_context(in_temporary_folder)?;
-        let mut spool = BufReader::new(&self.spool);
+        let mut refill = self.spool.replay()?;
         for frame in self.entries.chunk_by_mut(|a, b| a.place.frame == b.place.frame) {
-            let mut results: Vec<_> = frame.iter().map(|entry| entry.result.as_ref().map(Embedded::emptied)).collect();
-            for result in &mut results {
-                if let Some(Embedded::Row { embedding, .. }) = result {
-                    embedding.resize(self.dimension, 0.0);
-                    spool.read_exact(bytemuck::cast_slice_mut(embedding)).with_context(in_temporary_folder)?;
-                }
-            }
+            let results = frame.iter().map(|entry| entry.result.as_ref().map(&mut refill).transpose());
+            let results = results.collect::<Result<Vec<_>>>()?;
             take(frame, &results)?;
         }
         Ok(())
@@ -198,6 +180,7 @@ pub fn run(
         known => known,
     };
     let mut identities = file.open(&threshold.into_iter().fold(arguments.options(), IdentityOptions::threshold))?;
+    obey(&mut identities, engine)?;
     recordings.iter_mut().try_for_each(|recording| recording.follow(&mut identities))?;
     let visits = identities.settle();
     recordings.iter_mut().for_each(|recording| recording.take_visits(&visits));

@@ -3,11 +3,12 @@
 mod pairing;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, sync_channel};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
-use reid_engine::{Counters, Engine};
+use reid_engine::{Counters, Engine, Policy};
 use serde_json::json;
 
 use self::pairing::{Event, Paired};
@@ -15,6 +16,7 @@ use crate::boxes::{BoxFlags, Camera, Row, Shot, embed_shots};
 use crate::pipeline::{Embedded, report_failure};
 use crate::terminal::{self, note};
 use crate::time::{Timing, parse_duration};
+use crate::votes::LiveVotes;
 use crate::{interrupt, source_name};
 
 /// How soon a signal or a due log line is noticed.
@@ -43,6 +45,8 @@ pub struct LiveFrame<'a> {
     pub camera: usize,
     pub source: &'a str,
     pub time: SystemTime,
+    /// The policy that it was embedded under.
+    pub policy: Option<Arc<Policy>>,
     /// A box that `--every` passes over has no result.
     pub rows: &'a [(Row, Option<Embedded>)],
 }
@@ -52,6 +56,8 @@ struct Progress {
     recent: Counters,
     started: Instant,
     logged: Instant,
+    /// For each camera.
+    votes: Vec<LiveVotes>,
 }
 
 impl Progress {
@@ -118,8 +124,13 @@ impl Run<'_> {
         }
         drop(sender);
         let (start, started) = (SystemTime::now(), Instant::now());
-        let mut progress =
-            Progress { whole: Counters::default(), recent: Counters::default(), started, logged: started };
+        let mut progress = Progress {
+            whole: Counters::default(),
+            recent: Counters::default(),
+            started,
+            logged: started,
+            votes: self.cameras.iter().map(|_| LiveVotes::default()).collect(),
+        };
         let mut has_faults = false;
         loop {
             let first = match events.recv_timeout(POLL) {
@@ -169,13 +180,15 @@ impl Run<'_> {
         let mut results = embed_shots(engine, &shots.collect::<Vec<_>>())?.into_iter();
         for frame in frames {
             let (camera, source) = (&self.cameras[frame.camera], source_name::of(&frame.path));
-            let rows: Vec<_> =
+            let mut rows: Vec<_> =
                 frame.rows.iter().map(|&(row, is_due)| (row, is_due.then(|| results.next()).flatten())).collect();
             for (Row { line, .. }, cause) in
                 rows.iter().filter_map(|(row, result)| Some((row, result.as_ref()?.error()?)))
             {
                 report_failure(format_args!("{}: line {line}: {source}", camera.boxes.display()), cause);
             }
+            let results = rows.iter_mut().filter_map(|(row, result)| Some((row.place, result.as_mut()?)));
+            progress.votes[frame.camera].judge(engine.policy(), results);
             // A camera's stated rate is seldom its true one, so a pipe's frames are timed as they come.
             let time = match self.timing.start.is_some() || self.timing.fps.is_some() || is_recording(&camera.video) {
                 true => self.timing.time_of(self.timing.start.unwrap_or(start), frame.index, frame.rate)?,
@@ -183,7 +196,13 @@ impl Run<'_> {
                     .checked_add(frame.decoded.saturating_duration_since(started))
                     .context("the clock has run out")?,
             };
-            consumer.take(LiveFrame { camera: frame.camera, source: &source, time, rows: &rows })?;
+            consumer.take(LiveFrame {
+                camera: frame.camera,
+                source: &source,
+                time,
+                policy: engine.policy(),
+                rows: &rows,
+            })?;
             progress.count(&rows, frame.ready.elapsed());
         }
         Ok(())

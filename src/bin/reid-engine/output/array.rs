@@ -11,10 +11,13 @@ use reid_engine::AtomicFile;
 
 use super::{LONGEST_LINE, Origin, Sink, named};
 use crate::boxes::Place;
+use crate::time::format_time;
 use crate::{AfterWriting, interrupt};
 
-const CSV_HEADER: [&str; 2] = ["row", "source"];
-const CSV_BOX_HEADER: [&str; 8] = ["row", "source", "frame", "id", "left", "top", "width", "height"];
+fn header(has_boxes: bool, has_details: bool) -> Vec<&'static str> {
+    let of_box = ["frame", "id", "left", "top", "width", "height"].into_iter().filter(|_| has_boxes);
+    ["row", "source"].into_iter().chain(of_box).chain(["camera", "time"].into_iter().filter(|_| has_details)).collect()
+}
 
 pub fn names_path(array: &Path) -> PathBuf {
     array.with_extension("csv")
@@ -48,7 +51,8 @@ fn rows_of_whole_matrix(path: &Path) -> Option<usize> {
 pub fn recognise_names(path: &Path) -> Result<()> {
     let mut line = Vec::new();
     BufReader::new(File::open(path)?.take(LONGEST_LINE)).read_until(b'\n', &mut line)?;
-    let headers = [CSV_HEADER.join(","), CSV_BOX_HEADER.join(",")];
+    let headers = [(false, false), (true, false), (false, true), (true, true)]
+        .map(|(boxes, details)| header(boxes, details).join(","));
     ensure!(
         headers.iter().any(|header| line.trim_ascii_end() == header.as_bytes()),
         "it is not a list of rows from `embed`"
@@ -56,24 +60,28 @@ pub fn recognise_names(path: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn write(path: &Path, dimension: usize, has_boxes: bool, fill: impl FnOnce(&mut Sink) -> Result<()>) -> Result<()> {
+pub fn write(
+    path: &Path,
+    dimension: usize,
+    has_boxes: bool,
+    has_details: bool,
+    fill: impl FnOnce(&mut Sink) -> Result<()>,
+) -> Result<()> {
     let csv_path = names_path(path);
     let (mut array_file, mut names_file) = (AtomicFile::create(path)?, AtomicFile::create(&csv_path)?);
     {
         let options = WriteOptions::new().default_dtype().writer(&mut array_file);
         let mut array: NpyWriter<f32, _> = options.begin_2d(dimension as u64).with_context(|| named(path))?;
         let mut names = csv::Writer::from_writer(&mut names_file);
-        names.write_record(if has_boxes { &CSV_BOX_HEADER[..] } else { &CSV_HEADER })?;
+        names.write_record(header(has_boxes, has_details))?;
         let mut rows = 0..;
-        fill(&mut |Origin { source, place }, embedded| {
+        fill(&mut |Origin { source, place, details }, embedded| {
             let Some(embedding) = embedded.row() else { return Ok(()) };
             array.extend(embedding.iter().copied()).with_context(|| named(path))?;
             let name = (rows.next(), inert_path(source));
-            match place {
-                Some(Place { frame, id, area, .. }) => names.serialize((name, frame, id, area)),
-                None => names.serialize(name),
-            }
-            .with_context(|| named(&csv_path))
+            let of_box = Vec::from_iter(place.map(|Place { frame, id, area, .. }| (frame, id, area)));
+            let when = Vec::from_iter(has_details.then(|| (details.camera, details.time.map(format_time))));
+            names.serialize((name, of_box, when)).with_context(|| named(&csv_path))
         })?;
         array.finish().with_context(|| named(path))?;
         names.flush().with_context(|| named(&csv_path))?;

@@ -8,7 +8,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use reid_engine::{Gallery, GalleryWriter, Model, Policy};
+use reid_engine::{Details, Gallery, GalleryWriter, Model, Policy};
 
 pub use self::line_file::LineFile;
 pub use self::lines::Record;
@@ -17,6 +17,7 @@ use crate::interrupt;
 use crate::overwrite::Overwrite;
 use crate::pipeline::Embedded;
 use crate::terminal::{note, printable};
+use crate::time::format_time;
 
 /// No line of ours is this long, and another file's first line could fill the memory.
 pub const LONGEST_LINE: u64 = 1 << 20;
@@ -27,14 +28,25 @@ pub struct Origin<'a> {
     pub source: &'a str,
     #[serde(flatten)]
     pub place: Option<Place>,
+    #[serde(flatten, serialize_with = "camera_and_time")]
+    pub details: Details<'a>,
+}
+
+fn camera_and_time<S: serde::Serializer>(details: &Details, serializer: S) -> Result<S::Ok, S::Error> {
+    let fields = [("camera", details.camera.map(String::from)), ("time", details.time.map(format_time))];
+    serializer.collect_map(fields.into_iter().filter(|(_, value)| value.is_some()))
 }
 
 impl<'a> Origin<'a> {
-    pub fn whole(source: &'a str) -> Self {
-        Self { source, place: None }
+    pub fn new(source: &'a str, place: Option<Place>) -> Self {
+        Self { source, place, details: Details::default() }
     }
 
-    fn label(self) -> String {
+    pub fn whole(source: &'a str) -> Self {
+        Self::new(source, None)
+    }
+
+    pub fn label(self) -> String {
         self.place.map_or_else(|| self.source.into(), |place| place.label(self.source))
     }
 }
@@ -48,7 +60,11 @@ pub struct Content<'a> {
     pub model: &'a Model,
     pub domain: Option<&'a str>,
     pub policy: Option<&'a Policy>,
+    pub policy_file: Option<&'a Path>,
     pub has_boxes: bool,
+    /// Whether rows are given a camera or a time.
+    pub has_details: bool,
+    pub appends: bool,
     pub is_live: bool,
 }
 
@@ -81,9 +97,13 @@ impl<'a> OutputFile<'a> {
         Ok(Self { path, kind, old_rows: overwrite.check(path, inputs, recognise)? })
     }
 
+    pub fn is_gallery(&self) -> bool {
+        matches!(self.kind, Kind::Gallery)
+    }
+
     fn write(
         &self,
-        Content { model, domain, policy, has_boxes, is_live }: Content,
+        Content { model, domain, policy, policy_file, has_boxes, has_details, appends, is_live }: Content,
         fill: impl FnOnce(&mut Sink) -> Result<()>,
     ) -> Result<()> {
         let path = self.path;
@@ -96,13 +116,18 @@ impl<'a> OutputFile<'a> {
                 })?;
                 file.finish()
             }
-            Kind::Array => array::write(path, model.dimension(), has_boxes, fill),
+            Kind::Array => array::write(path, model.dimension(), has_boxes, has_details, fill),
             Kind::Gallery => {
-                let mut gallery = GalleryWriter::overwrite(path, model)?;
+                let mut gallery =
+                    if appends { GalleryWriter::append(path, model) } else { GalleryWriter::overwrite(path, model) }?;
+                policy_file.inspect(|file| gallery.follow_policy(file));
                 gallery.record_domain(model, domain)?;
                 policy.inspect(|policy| gallery.record_policy(policy));
                 fill(&mut |origin, embedded| {
-                    Ok(embedded.row().into_iter().try_for_each(|row| gallery.push(&origin.label(), row))?)
+                    Ok(embedded
+                        .row()
+                        .into_iter()
+                        .try_for_each(|row| gallery.push_with(&origin.label(), row, &origin.details))?)
                 })?;
                 Ok(interrupt::all_or_nothing(|| gallery.commit())?)
             }
@@ -133,7 +158,7 @@ pub fn write(
             sink(origin, embedded)
         })
     })?;
-    if let Some(old_rows) = file.old_rows.filter(|&old_rows| old_rows > rows) {
+    if let Some(old_rows) = file.old_rows.filter(|&old_rows| old_rows > rows && !content.appends) {
         note(format!("warning: {} had {old_rows} rows, and now has {rows}", file.path.display()));
     }
     Ok(())

@@ -66,14 +66,13 @@ impl Journal {
         if u64::from_le_bytes(checksum) != xxh3_64_with_seed(bytemuck::cast_slice(&embedding), key.hash) {
             return None;
         }
-        // No output says who went through the forget adapter, so neither does the journal.
         let is_suppressed = embedding.iter().all(|&value| value == 0.0);
         Some(if is_suppressed { Embedded::Suppressed } else { Embedded::Row { embedding, matched_policy: false } })
     }
 
-    /// Failures are not kept, so the next run tries them again.
+    /// Failures are not kept, so the next run tries them again. Nor are the forget adapter's rows, which count for their track.
     pub fn keep(&self, key: Key, embedded: &Embedded) -> Result<()> {
-        if embedded.error().is_some() {
+        if matches!(embedded, Embedded::Failed(_) | Embedded::Row { matched_policy: true, .. }) {
             return Ok(());
         }
         let zeros = vec![0.0; self.dimension];

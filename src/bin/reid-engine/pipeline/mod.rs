@@ -2,6 +2,7 @@
 
 mod failures;
 mod journal;
+mod spool;
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::sync_channel;
@@ -14,6 +15,7 @@ use reid_engine::{Crop, Device, Embeddings, Engine, InputSpec, Rejection};
 
 pub use self::failures::{report_failure, sum_up_failures};
 pub use self::journal::{Journal, Key};
+pub use self::spool::Spool;
 use crate::decode::{as_crop, decode_for};
 use crate::inputs::{Input, walk_all};
 use crate::source_name;
@@ -35,15 +37,6 @@ impl Embedded {
             Err(Rejection::Suppressed) => Self::Suppressed,
             Err(rejection) => Self::Failed(rejection.to_string()),
         })
-    }
-
-    /// The same result without its embedding.
-    pub fn emptied(&self) -> Self {
-        match self {
-            &Self::Row { matched_policy, .. } => Self::Row { embedding: Vec::new(), matched_policy },
-            Self::Suppressed => Self::Suppressed,
-            Self::Failed(cause) => Self::Failed(cause.clone()),
-        }
     }
 
     pub fn row(&self) -> Option<&[f32]> {

@@ -1,49 +1,43 @@
 //! One self-contained page, with each query beside its matches.
 
-use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::Path;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use maud::{Markup, html};
-use reid_engine::{AtomicFile, Match};
+use reid_engine::{AtomicFile, Found};
 
+use crate::archive::place_and_time;
 use crate::boxes::Place;
 use crate::html::document;
+use crate::interrupt;
 use crate::pictures::Pictures;
 use crate::pipeline::Embedded;
-use crate::terminal::note;
-use crate::{interrupt, source_name};
 
-pub struct Page<'a> {
+pub struct Page {
     file: AtomicFile,
-    /// Matches are not drawn from files that changed after this.
-    embedded_before: Option<SystemTime>,
+    /// Whether matches are drawn from files that have changed since they were embedded.
+    draws_changed: bool,
     /// Each query, with its matches or why it has none.
-    results: Vec<(String, Result<Vec<Match<'a>>, String>)>,
+    results: Vec<(String, Result<Vec<Found>, String>)>,
 }
 
-impl<'a> Page<'a> {
-    pub fn create(path: &Path, embedded_before: Option<SystemTime>) -> Result<Self> {
-        Ok(Self { file: AtomicFile::create(path)?, embedded_before, results: Vec::new() })
+impl Page {
+    pub fn create(path: &Path, draws_changed: bool) -> Result<Self> {
+        Ok(Self { file: AtomicFile::create(path)?, draws_changed, results: Vec::new() })
     }
 
-    pub fn add(&mut self, query: &str, embedded: &Embedded, matches: Option<Vec<Match<'a>>>) {
+    pub fn add(&mut self, query: &str, embedded: &Embedded, matches: Option<Vec<Found>>) {
         let why_none =
             || embedded.error().map_or("Suppressed by the forget policy.".into(), |cause| format!("Failed: {cause}."));
         self.results.push((query.into(), matches.ok_or_else(why_none)));
     }
 
     pub fn write(mut self, gallery: &Path) -> Result<()> {
-        let (mut queries, mut found) = (BTreeSet::new(), BTreeSet::new());
-        for (query, matches) in &self.results {
-            if let Ok(matches) = matches {
-                queries.insert(query.as_str());
-                found.extend(matches.iter().map(|found| found.source));
-            }
-        }
-        let (queries, found) = (Pictures::read(&queries, None), Pictures::read(&found, self.embedded_before));
+        let answered =
+            self.results.iter().filter_map(|(query, matches)| Some((query.as_str(), matches.as_ref().ok()?)));
+        let queries = Pictures::read(answered.clone().map(|(query, _)| query));
+        let found = Pictures::of_rows(answered.flat_map(|(_, matches)| matches), self.draws_changed);
         let path = self.file.destination().display().to_string();
         let body = html! {
             p { "Each query is followed by its best matches, with their rank and cosine similarity." }
@@ -52,22 +46,12 @@ impl<'a> Page<'a> {
         let page = document(&format!("Matches in {}", gallery.display()), include_str!("page.css"), body);
         self.file.write_all(page.as_bytes()).context(path.clone())?;
         interrupt::all_or_nothing(|| self.file.commit())?;
-        if let Some(first) = found.changed.first() {
-            note(format!(
-                "warning: {} matches are not drawn, because their files are newer than the gallery and may show \
-                 something else now. The first is {first}. Embed them again, or give --draw-newer if they are copies",
-                found.changed.len()
-            ));
-        }
-        note(match queries.unreadable + found.unreadable {
-            0 => format!("wrote {path}"),
-            missing => format!("wrote {path} without {missing} pictures, which cannot be read from this folder"),
-        });
+        Pictures::report(&path, &[&queries, &found]);
         Ok(())
     }
 }
 
-fn result(query: &str, matches: &Result<Vec<Match>, String>, queries: &Pictures, pictures: &Pictures) -> Markup {
+fn result(query: &str, matches: &Result<Vec<Found>, String>, queries: &Pictures, pictures: &Pictures) -> Markup {
     html! {
         section {
             h2 { code { (query) } }
@@ -76,26 +60,20 @@ fn result(query: &str, matches: &Result<Vec<Match>, String>, queries: &Pictures,
                 Ok(matches) => .result {
                     figure.query { (queries.markup(query)) figcaption { b { "query" } } }
                     .matches {
-                        @if matches.is_empty() { p { "The gallery is empty." } }
+                        @if matches.is_empty() { p { "There are no matches." } }
                         @for (found, rank) in matches.iter().zip(1..) {
                             figure title=(found.source) {
-                                (pictures.markup(found.source))
-                                figcaption { b { (format!("{rank} · {:.3}", found.similarity)) } (short_name(found.source)) }
+                                (pictures.markup(&found.source))
+                                figcaption {
+                                    b { (format!("{rank} · {:.3}", found.similarity)) }
+                                    @for part in place_and_time(found) { (part) br; }
+                                    (Place::short_name(&found.source))
+                                }
                             }
                         }
                     }
                 },
             }
-        }
-    }
-}
-
-fn short_name(source: &str) -> String {
-    match Place::from_label(source) {
-        Some((_, Place { frame, id: -1, .. })) => format!("frame {frame}"),
-        Some((_, Place { frame, id, .. })) => format!("frame {frame}, id\u{a0}{id}"),
-        None => {
-            source_name::to_path(source).file_name().map_or(source.into(), |name| source_name::of(name.as_ref()).into())
         }
     }
 }

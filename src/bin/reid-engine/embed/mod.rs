@@ -1,19 +1,22 @@
 //! `reid-engine embed`
 
+mod cataloguing;
+
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
 use reid_engine::Engine;
 
+use self::cataloguing::{Catalogue, CatalogueFlags};
 use crate::boxes::{self, BoxFlags, Boxes, Camera, CropFolder, check_stdin};
 use crate::inputs::check_present;
 use crate::live::{Consumer, LiveFlags, LiveFrame, Run};
-use crate::output::{Content, Origin, OutputFile, Sink};
+use crate::output::{Content, Origin, OutputFile};
 use crate::overwrite::Overwrite;
-use crate::pipeline::{Journal, Tally};
-use crate::settings::{DomainChoice, Forget, Settings};
+use crate::pipeline::{Embedded, Journal, Tally};
+use crate::settings::{DomainChoice, Forget, Settings, centred_for};
 use crate::terminal::note;
-use crate::time::Timing;
+use crate::votes::HeldRows;
 use crate::{AfterWriting, Outcome, output, pipeline, promises_no_change};
 
 #[derive(clap::Args)]
@@ -27,6 +30,9 @@ pub struct Arguments {
     /// Write .jsonl, .npy (with a .csv that names its rows) or .safetensors (a gallery), in place of stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Add the rows to the gallery, in place of replacing it. Several runs may do that at once
+    #[arg(long, requires = "output", conflicts_with = "force")]
+    append: bool,
     /// Keep finished rows in FILE.resume, so that the same command goes on where it was cut off
     #[arg(long, requires = "output", conflicts_with = "live")]
     resume: bool,
@@ -48,6 +54,8 @@ pub struct Arguments {
     save_crops: Option<PathBuf>,
     #[command(flatten)]
     live: LiveFlags,
+    #[command(flatten)]
+    catalogue: CatalogueFlags,
 }
 
 impl Arguments {
@@ -61,25 +69,55 @@ impl Arguments {
     }
 
     /// Says too whether anything but a box failed.
-    fn embed_live(&self, boxes: PathBuf, engine: &mut Engine, sink: &mut Sink) -> Result<(Tally, bool)> {
-        let domain = self.domain.name().map(String::from);
-        let cameras = &[Camera { name: String::new(), video: self.inputs[0].clone(), boxes, domain }];
-        let run =
-            Run { cameras, flags: &self.live, box_flags: &self.box_flags, timing: Timing { start: None, fps: None } };
-        let ending = run.go(engine, &mut LiveRows(sink))?;
+    fn embed_live(
+        &self,
+        boxes: PathBuf,
+        engine: &mut Engine,
+        domain: Option<&str>,
+        catalogue: &mut Catalogue,
+    ) -> Result<(Tally, bool)> {
+        let cameras =
+            &[Camera { name: String::new(), video: self.inputs[0].clone(), boxes, domain: domain.map(String::from) }];
+        let run = Run { cameras, flags: &self.live, box_flags: &self.box_flags, timing: self.catalogue.timing };
+        let ending = run.go(engine, catalogue)?;
         Ok((
             Tally { inputs: ending.counters.boxes() as usize, failed: ending.counters.failed as usize },
             ending.has_faults,
         ))
     }
+
+    /// Says too whether boxes may have met the wrong pixels.
+    fn embed_recording(
+        &self,
+        boxes: &Boxes,
+        engine: &mut Engine,
+        domain: Option<&str>,
+        (journal, crops): (Option<&Journal>, Option<&CropFolder>),
+        catalogue: &mut Catalogue,
+    ) -> Result<(Tally, bool)> {
+        let (footage, timing) = (boxes.footage(&self.inputs[0])?, self.catalogue.timing);
+        let rate = footage.frame_rate();
+        let mut write = |origin: Origin, result: &Embedded| {
+            let frames = origin.place.filter(|_| result.error().is_none()).map(|place| place.frame_from_one() - 1);
+            let time = timing.start.zip(frames).map(|(start, frames)| timing.time_of(start, frames, rate));
+            catalogue.push(origin, time.transpose()?, result)
+        };
+        let Some(mut held) = HeldRows::for_policy_of(engine)? else {
+            return boxes.embed(engine, footage, domain, journal, crops, &mut write);
+        };
+        let ending =
+            boxes.embed(engine, footage, domain, journal, crops, &mut |origin, result| held.hold(origin, result))?;
+        for row in held.release(engine, domain, &mut write)? {
+            crops.map_or(Ok(()), |crops| crops.discard(&boxes.rows()[row]))?;
+        }
+        Ok(ending)
+    }
 }
 
-struct LiveRows<'a, 'b>(&'a mut Sink<'b>);
-
-impl Consumer for LiveRows<'_, '_> {
-    fn take(&mut self, LiveFrame { source, rows, .. }: LiveFrame) -> Result<()> {
+impl Consumer for Catalogue<'_, '_> {
+    fn take(&mut self, LiveFrame { source, time, rows, .. }: LiveFrame) -> Result<()> {
         let mut results = rows.iter().filter_map(|(row, result)| Some((row.place, result.as_ref()?)));
-        results.try_for_each(|(place, result)| self.0(Origin { source, place: Some(place) }, result))
+        results.try_for_each(|(place, result)| self.push(Origin::new(source, Some(place)), Some(time), result))
     }
 }
 
@@ -89,33 +127,47 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
     check_stdin(inputs.iter().chain(&arguments.boxes).map(PathBuf::as_path).filter(|_| arguments.boxes.is_some()))?;
     ensure!(arguments.boxes.is_none() || inputs.len() == 1, "--boxes goes with one video or one folder of frames");
     let file = arguments.claim_output()?;
-    let (has_boxes, is_live, domain) = (arguments.boxes.is_some(), arguments.live.live, arguments.domain.name());
-    let read_boxes = |path| Boxes::read(path, &arguments.box_flags).map(Boxes::sampled);
+    ensure!(
+        !arguments.append || file.as_ref().is_some_and(OutputFile::is_gallery),
+        "--append adds to a .safetensors gallery"
+    );
+    let (has_boxes, is_live, catalogue) = (arguments.boxes.is_some(), arguments.live.live, &arguments.catalogue);
+    let in_order = |boxes: Boxes| if catalogue.per_track.is_some() { boxes.by_frame() } else { boxes };
+    let read_boxes = |path| Boxes::read(path, &arguments.box_flags).map(Boxes::sampled).map(in_order);
     let boxes = arguments.boxes.as_deref().filter(|_| !is_live).map(read_boxes).transpose()?;
     let claim_crops = |path| CropFolder::claim(path, &inputs[0], arguments.resume);
     let crops = arguments.save_crops.as_deref().map(claim_crops).transpose()?;
-    let model = arguments.domain.apply(&settings.load_model()?)?;
-    let policy = arguments.forget.load(&model)?;
+    let model = settings.load_model()?;
+    let domain = arguments.domain.or_camera(&model, catalogue.camera.as_deref());
+    let model = centred_for(&model, [domain])?;
+    let policy = arguments.forget.load_for(&model, [domain])?;
     let (mut tally, mut is_damaged, mut journal) = (Tally::default(), false, None);
-    let content = Content { model: &model, domain, policy: policy.as_ref(), has_boxes, is_live };
+    let (policy_file, appends, has_details) = (arguments.forget.path(), arguments.append, catalogue.asks_for_details());
+    let content = Content {
+        model: &model,
+        domain,
+        policy: policy.as_ref(),
+        policy_file,
+        has_boxes,
+        has_details,
+        appends,
+        is_live,
+    };
     let written = output::write(file, *json, content, |sink| {
-        let mut engine = settings.start(&model, policy.as_ref())?;
+        let mut engine = settings.start_following(&model, policy.as_ref(), &arguments.forget)?;
         if let Some(path) = output.as_deref().filter(|_| arguments.resume) {
             journal = Some(Journal::open(path, &mut engine, domain, policy.as_ref())?);
         }
-        match (&boxes, &arguments.boxes) {
-            (Some(boxes), _) => {
-                let footage = boxes.footage(&inputs[0])?;
-                (tally, is_damaged) =
-                    boxes.embed(&mut engine, footage, domain, journal.as_ref(), crops.as_ref(), sink)?
-            }
-            (None, Some(stream)) => (tally, is_damaged) = arguments.embed_live(stream.clone(), &mut engine, sink)?,
+        let (mut rows, kept) = (Catalogue::new(catalogue, has_details, sink), (journal.as_ref(), crops.as_ref()));
+        (tally, is_damaged) = match (&boxes, &arguments.boxes) {
+            (Some(boxes), _) => arguments.embed_recording(boxes, &mut engine, domain, kept, &mut rows)?,
+            (None, Some(stream)) => arguments.embed_live(stream.clone(), &mut engine, domain, &mut rows)?,
             (None, None) => {
-                let receive = |source: &str, embedded| sink(Origin::whole(source), &embedded);
-                tally = pipeline::resume_all(&mut engine, inputs, domain, journal.as_ref(), receive)?;
+                let receive = |source: &str, result| rows.push(Origin::whole(source), catalogue.timing.start, &result);
+                (pipeline::resume_all(&mut engine, inputs, domain, journal.as_ref(), receive)?, false)
             }
-        }
-        Ok(())
+        };
+        rows.finish()
     });
     if let Some(crops) = crops.filter(|_| !written.as_ref().is_err_and(promises_no_change)) {
         crops.keep();

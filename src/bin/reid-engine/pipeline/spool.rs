@@ -1,0 +1,50 @@
+//! Keeps embeddings in a nameless file until a decision that needs all of them has been made.
+
+use std::fs::File;
+use std::io::{BufReader, BufWriter, Read, Seek, Write};
+
+use anyhow::{Context, Result};
+
+use super::Embedded;
+
+pub struct Spool {
+    file: BufWriter<File>,
+    dimension: usize,
+}
+
+fn in_temporary_folder() -> String {
+    format!("keeping embeddings in {}, the temporary folder (TMPDIR)", std::env::temp_dir().display())
+}
+
+fn with_embedding(result: &Embedded, embedding: Vec<f32>) -> Embedded {
+    match result {
+        &Embedded::Row { matched_policy, .. } => Embedded::Row { embedding, matched_policy },
+        Embedded::Suppressed => Embedded::Suppressed,
+        Embedded::Failed(cause) => Embedded::Failed(cause.clone()),
+    }
+}
+
+impl Spool {
+    pub fn new(dimension: usize) -> Result<Self> {
+        Ok(Self { file: BufWriter::new(tempfile::tempfile().with_context(in_temporary_folder)?), dimension })
+    }
+
+    /// Keeps a result's embedding, and returns the result without it.
+    pub fn keep(&mut self, result: &Embedded) -> Result<Embedded> {
+        self.file
+            .write_all(bytemuck::cast_slice(result.row().unwrap_or_default()))
+            .with_context(in_temporary_folder)?;
+        Ok(with_embedding(result, Vec::new()))
+    }
+
+    /// A function that makes those results whole again, if it is given them in the same order.
+    pub fn replay(&mut self) -> Result<impl FnMut(&Embedded) -> Result<Embedded>> {
+        self.file.rewind().with_context(in_temporary_folder)?;
+        let (mut file, dimension) = (BufReader::new(self.file.get_ref()), self.dimension);
+        Ok(move |result: &Embedded| {
+            let mut embedding = vec![0.0; if result.row().is_some() { dimension } else { 0 }];
+            file.read_exact(bytemuck::cast_slice_mut(&mut embedding)).with_context(in_temporary_folder)?;
+            Ok(with_embedding(result, embedding))
+        })
+    }
+}
