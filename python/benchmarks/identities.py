@@ -85,8 +85,8 @@ def market(folder: Path, model: Path, centre: bool) -> None:
         tracks = defaultdict(list)
         for camera in "123456":
             own = [path for path in scored if path.name[6] == camera]
-            run("embed", *own, "-m", model, *(["--domain", camera] if centre else []), "-o", scratch / "rows.npy")
-            for path, row in zip(own, np.load(scratch / "rows.npy"), strict=True):
+            run("embed", *own, "-m", model, *(["--domain", camera] if centre else []), "-o", scratch / f"{camera}.npy")
+            for path, row in zip(own, np.load(scratch / f"{camera}.npy"), strict=True):
                 tracks[people[path], camera].append(row)
 
     # One track at a time and in no order, so that no two are ever known to be different people.

@@ -68,6 +68,10 @@ def boxes(path):
     path.write_text("1,1,5,5,30,80\n2,1,8,5,30,80\n")
 
 
+def crowd(path):
+    path.write_text("".join(f"1,-1,{20 * (box % 8) + 1},{60 * (box // 8) + 1},20,60\n" for box in range(16)))
+
+
 def sequence(folder):
     pictures("img1/{view:06}.jpg", people=1)(folder)
     (folder / "gt").mkdir()
@@ -140,12 +144,14 @@ STAND_INS = {
     for names, make in {
         "examples/crops": partial(shutil.copytree, ROOT / "examples/crops"),
         "weights/starter.safetensors": partial(shutil.copy, ROOT / "weights/starter.safetensors"),
-        "crops archive gate-crops a b": crops,
+        "crops archive gate-crops yard-crops a b": crops,
         "pictures-of-them": pictures("{view}.png", people=1),
         "pictures-of-others": pictures("{person}.png", people=100, each=1, seed=1),
         "another.jpg query.jpg": picture,
-        "camera.mp4": video,
-        "det.txt": boxes,
+        "camera.mp4 camera.mkv gate.mp4 yard.mp4": video,
+        "det.txt gate.txt yard.txt": boxes,
+        "busy-hour.mp4": video,
+        "busy-hour.txt": crowd,
         "MOT17-02": sequence,
         "data/Market-1501-v15.09.15 data/cuhk03-np/detected data/a data/b data/c data/staff": market,
         "data/MSMT17_V1": msmt17,

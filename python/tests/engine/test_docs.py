@@ -35,6 +35,7 @@ QUICK = {
     r"^reid-train export --arch": f"--random {' '.join(NARROW)}",
     r"^reid-train vit": "--backbone vit-folder --size 32x16 --steps 2 --people 2 --device cpu",
     r"^reid-train saner": "--steps 1 --false-route-rate 0.1 --min-recall 0 --device cpu",
+    r"^reid-engine adapt --centre": "--few-people",
     r"^reid-engine bench(?!.*--seconds)": "--seconds 0",
 }
 ASSIGNMENTS = re.compile(r"(export )?(\w+=\S*\s*)+")
@@ -49,8 +50,8 @@ def commands_in(script):
 def provide_inputs(words):
     """Makes each stand-in that a word names, or names something inside, unless the command is to write it."""
     for before, word in zip(["", *words], words, strict=False):
-        path = Path(word.rpartition("=")[2])
-        for name in map(str, [path, *path.parents]):
+        paths = [Path(part) for part in word.rpartition("=")[2].split(":")]
+        for name in (str(named) for path in paths for named in [path, *path.parents]):
             if name in STAND_INS and not Path(name).exists() and before not in ("-o", "add"):
                 Path(name).parent.mkdir(parents=True, exist_ok=True)
                 STAND_INS[name](Path(name))
@@ -63,7 +64,9 @@ class Shell:
         self.variables = ""
 
     def bash(self, command):
-        return subprocess.check_output(["bash", "-euo", "pipefail", "-c", self.variables + command], text=True)
+        # A command that ends in `&` keeps its stdout open.
+        run = subprocess.check_call if command.endswith("&") else subprocess.check_output
+        return run(["bash", "-euo", "pipefail", "-c", self.variables + command], text=True)
 
     def words(self, command):
         return self.bash(f"printf '%s\\0' {re.split('[|&;<>]', command)[0]}").split("\0")[:-1]
