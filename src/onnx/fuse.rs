@@ -3,7 +3,7 @@
 //! A rewrite replaces the last layer of its pattern, so layers stay in order. The others are left with no reader.
 
 use super::layer::{Kind, Layer, reader_counts};
-use crate::model::graph::{Affine, GEM_FLOOR, Pooling, Window};
+use crate::model::graph::{Affine, GEM_FLOOR, Padding, Pooling, Window};
 
 pub(super) fn fuse(mut layers: Vec<Layer>, last: usize) -> Vec<Layer> {
     // The second sweep folds the batch norms that the first took out of IBN layers.
@@ -61,7 +61,7 @@ fn gate(layers: &[Layer], index: usize) -> Option<Layer> {
     let product @ Layer { kind: Kind::Multiply, second: Some(gates), .. } = &layers[index] else { return None };
     let before = |layer: &Layer| &layers[layer.input];
     let linear = |layer: &Layer, is_rectified: bool| match &layer.kind {
-        Kind::Conv { affine, window: Window { height: 1, width: 1, padding: 0, .. }, groups: 1 }
+        Kind::Conv { affine, window: Window { height: 1, width: 1, padding: Padding::NONE, .. }, groups: 1 }
             if layer.second.is_none() && layer.is_rectified == is_rectified =>
         {
             Some(affine.clone())

@@ -14,7 +14,8 @@ fn window(call: &Call, kernel: [usize; 2]) -> Lowered<Window> {
     };
     require(matches!(call.text("auto_pad"), None | Some("NOTSET" | "VALID")), "automatic padding is not supported")?;
     require(same("dilations", 1)? == 1, "dilation is not supported")?;
-    let window = Window { height: kernel[0], width: kernel[1], stride: same("strides", 1)?, padding: same("pads", 0)? };
+    let window =
+        Window { height: kernel[0], width: kernel[1], ..Window::square(1, same("strides", 1)?, same("pads", 0)?) };
     require(window.stride > 0 && !kernel.contains(&0), "its kernel or stride is 0").map(|()| window)
 }
 
@@ -90,7 +91,7 @@ pub(super) fn pool(call: &Call, from: Shape) -> Lowered<(Kind, Shape)> {
     if is_max {
         return Ok((Kind::MaxPool { window, ceil }, shape));
     }
-    let has_one_divisor = shape == whole && (window.padding == 0 || call.integer("count_include_pad", 0) != 0);
+    let has_one_divisor = shape == whole && (!window.is_padded() || call.integer("count_include_pad", 0) != 0);
     require(has_one_divisor, "windows at the edge must be averaged as the others are")
         .map(|()| (Kind::AveragePool(window), shape))
 }

@@ -109,7 +109,8 @@ fn fields(writer: &mut ModelWriter, name: &str, layer: &Layer, input_channels: u
         more.as_object().into_iter().flatten().for_each(|(key, value)| node[key] = value.clone());
         node
     };
-    let sliding = |op: &str, window: &Window| json!({"op": op, "stride": window.stride, "padding": window.padding});
+    let sliding =
+        |op: &str, window: &Window| json!({"op": op, "stride": window.stride, "padding": window.padding.top()});
     Ok(match &layer.kind {
         Kind::Conv { affine, window, groups } => {
             let tensors = pair(writer, name, affine, &[input_channels / groups, window.height, window.width]);
