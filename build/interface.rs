@@ -85,7 +85,8 @@ impl Interface {
         let name = words(lines[0]).last().ok_or("a struct has no name")?;
         let whole = if namespace.is_empty() { name.into() } else { format!("{namespace}::{name}") };
         let (mut fields, mut assertions, mut end) = (String::new(), String::new(), "0".to_owned());
-        let members = lines[1..].iter().take_while(|line| **line != "};" && !line.contains('('));
+        let is_data = |line: &&&str| **line != "};" && !line.contains(['(', '<']);
+        let members = lines[1..].iter().take_while(is_data);
         for member in members.map(|line| line.replace("const ", "")).filter(|line| !line.is_empty()) {
             let member = member.trim().trim_end_matches(';');
             let (kind, declarators) = member.split_at(member.find([' ', '*']).ok_or("a member has no name")?);

@@ -14,7 +14,7 @@
 use crate::engine::{Device, EngineOptions, Executor};
 use crate::error::{Error, Result};
 use crate::model::Model;
-use crate::model::graph::{Affine, Cfd, Excitation, Op, Shape};
+use crate::model::graph::{Affine, Cfd, Excitation, Gate, Op, Shape};
 use crate::pixels::Crop;
 use crate::plan::{Operator, Plan, Step, Value, table};
 
@@ -106,8 +106,8 @@ fn probe(whole: &Plan, node: &str, cfd: &Cfd) -> Plan {
         let masks = cfd.splits.iter().take(1).cloned().chain(cfd.splits.get(1).map(complement));
         masks.fold(calibrated, |part, mask| {
             let shape = Shape::rows(table::LINE_ROWS, input.shape.channels);
-            let lines = push(Operator::Gate(mask), &[part], Value { shape, ..moments });
-            push(Operator::Rescale { is_rectified: false }, &[part, lines], output)
+            let lines = push(Operator::Gate(Gate::Excitation(mask)), &[part], Value { shape, ..moments });
+            push(Operator::Rescale(None), &[part, lines], output)
         })
     } else {
         whole.steps[last].inputs[0]
@@ -119,5 +119,5 @@ fn probe(whole: &Plan, node: &str, cfd: &Cfd) -> Plan {
 /// 1 - sigmoid(x) is sigmoid(-x).
 fn complement(mask: &Excitation) -> Excitation {
     let [weight, bias] = [&mask.expand.weight, &mask.expand.bias].map(|values| values.iter().map(|x| -x).collect());
-    Excitation { squeeze: mask.squeeze.clone(), expand: Affine { weight, bias } }
+    Excitation { expand: Affine { weight, bias }, ..mask.clone() }
 }

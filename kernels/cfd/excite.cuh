@@ -1,5 +1,6 @@
 // Squeeze and excitation of one image's channel means, by a whole block.
 #pragma once
+#include "primitives/activation.cuh"
 #include "primitives/reduce.cuh"
 
 // Both matrices are [hidden][channels].
@@ -8,11 +9,14 @@ HOST_VISIBLE struct Excitation {
     const float* squeeze_bias;
     const half* expand;
     const float* expand_bias;
-    int64_t hidden;
+    Curve activation;
+    int hidden, is_hard;
 
     // Matrices that are cut into slices of channels are stored one slice after another.
     __device__ __forceinline__ Excitation slice_from(int channel) const {
-        return {squeeze + channel * hidden, squeeze_bias, expand + channel * hidden, expand_bias + channel, hidden};
+        Excitation slice = *this;
+        slice.squeeze += channel * hidden, slice.expand += channel * hidden, slice.expand_bias += channel;
+        return slice;
     }
 
     __device__ __forceinline__ void prefetch(int channels) const {
@@ -21,7 +25,7 @@ HOST_VISIBLE struct Excitation {
     }
 };
 
-// A warp takes four units at a time, which share their loads of the values. The bias and the ReLU are left.
+// A warp takes four units at a time, which share their loads of the values. The bias and the activation are left.
 __device__ __forceinline__ void squeeze(const Excitation& se, const float* values, float* squeezed, int channels) {
     constexpr int UNITS = 4;
     const int lane = threadIdx.x % WARP, units = se.hidden;
@@ -52,7 +56,7 @@ __device__ __forceinline__ void finish_squeeze(const Excitation& se, const float
     for (int unit = threadIdx.x; unit < units; unit += blockDim.x) {
         float sum = se.squeeze_bias[unit];
         for (int slice = 0; slice < slices; ++slice) sum += squeezed[slice * units + unit];
-        hidden[unit] = at_least(sum, 0.0f);
+        hidden[unit] = se.activation(sum, unit);
     }
 }
 
@@ -63,7 +67,7 @@ __device__ __forceinline__ void expand(const Excitation& se, const float* hidden
         const int channel = first + 2 * lane, chunk = min(first + lane / 4 * CHUNK, channels - CHUNK);
         Chunk sums = {};
 #pragma unroll 8
-        for (int unit = quarter; unit < static_cast<int>(se.hidden); unit += 4) {
+        for (int unit = quarter; unit < se.hidden; unit += 4) {
             const Chunk weights = load_chunk(se.expand + unit * channels + chunk);
 #pragma unroll
             for (int i = 0; i < CHUNK; ++i) sums[i] = fmaf(weights[i], hidden[unit], sums[i]);
@@ -79,13 +83,13 @@ __device__ __forceinline__ void expand(const Excitation& se, const float* hidden
             }
         }
         const float2 bias = *reinterpret_cast<const float2*>(se.expand_bias + chunk + 2 * quarter);
+        const auto open = [&](float x) { return se.is_hard ? hard_sigmoid(x) : sigmoid(x); };
         if (channel < channels)
-            *reinterpret_cast<float2*>(values + channel) =
-                make_float2(sigmoid(sums[0] + bias.x), sigmoid(sums[1] + bias.y));
+            *reinterpret_cast<float2*>(values + channel) = make_float2(open(sums[0] + bias.x), open(sums[1] + bias.y));
     }
 }
 
-// values = sigmoid(expand(relu(squeeze(values)))), in shared memory.
+// values = sigmoid(expand(activation(squeeze(values)))), in shared memory.
 __device__ __forceinline__ void excite(const Excitation& se, float* values, float* hidden, int channels) {
     __syncthreads();
     squeeze(se, values, hidden, channels);

@@ -121,7 +121,6 @@ __device__ __forceinline__ void load_source(const ConvArgs& conv, const ConvSour
                                             const LoadWeights& load_weights) {
     const Pixel pixel = conv.pixel_of(first_row);
     const int top = pixel.y * source.stride_y - source.padding_y, left = pixel.x * source.stride_x - source.padding_x;
-    const bool is_matrix = source.kernel_height * source.kernel_width * source.stride_y == 1 && source.padding_y == 0;
     const int band = first_column & source.band_mask;
 #pragma unroll 1
     for (int ky = 0; ky < source.kernel_height; ++ky) {
@@ -130,7 +129,7 @@ __device__ __forceinline__ void load_source(const ConvArgs& conv, const ConvSour
 #pragma unroll 1
             for (int channel = band; channel < band + source.channels; channel += DEPTH, at.advance()) {
                 at.claim(B::STAGE_BYTES);
-                if (is_matrix) {
+                if (source.is_matrix) {
                     ptx::load_box(at.memory(), map, channel, first_row, at.full());
                 } else {
                     ptx::load_taps(at.memory(), map, channel, left, top, pixel.image, kx, ky, at.full());

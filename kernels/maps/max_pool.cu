@@ -6,7 +6,8 @@ HOST_VISIBLE struct MaxPoolArgs {
     half* output;
     int height, width, channels;
     int output_height, output_width;
-    int kernel, stride, padding;
+    int kernel, stride, padding_y;
+    int64_t padding_x;
 };
 
 extern "C" __global__ void max_pool(MaxPoolArgs args) {
@@ -15,8 +16,8 @@ extern "C" __global__ void max_pool(MaxPoolArgs args) {
     const int output_size = args.output_height * args.output_width * args.channels;
     if (index >= output_size) return;
     const int pixel = index / args.channels, channel = index % args.channels;
-    const int top = pixel / args.output_width * args.stride - args.padding;
-    const int left = pixel % args.output_width * args.stride - args.padding;
+    const int top = pixel / args.output_width * args.stride - args.padding_y;
+    const int left = pixel % args.output_width * args.stride - static_cast<int>(args.padding_x);
     const half* image = args.input + blockIdx.y * args.height * args.width * args.channels + channel;
 
     uint4 best = lowest_bits();

@@ -37,6 +37,58 @@ extern "C" __global__ void __launch_bounds__(slice::MAX_THREADS, 1) standardise(
     if (is_owner) column[SCALE * args.channels] = scale, column[SHIFT * args.channels] = shift;
 }
 
+HOST_VISIBLE constexpr int ACROSS_THREADS = 1024;
+
+// One block for each image, whose channels all share one mean and variance.
+extern "C" __global__ void __launch_bounds__(ACROSS_THREADS) standardise_across(StandardiseArgs args) {
+    ptx::await_inputs();
+    const int size = args.pixels * args.channels;
+    const half* image = args.input + blockIdx.x * size;
+    const auto mean_of = [&](auto term) {
+        float sum = 0.0f;
+#pragma unroll 4
+        for (int index = threadIdx.x * CHUNK; index < size; index += ACROSS_THREADS * CHUNK) {
+            const Chunk x = load_chunk(image + index);
+#pragma unroll
+            for (int i = 0; i < CHUNK; ++i) sum += term(x[i]);
+        }
+        return block_sum(sum) / size;
+    };
+    const float mean = mean_of([](float x) { return x; });
+    const float deviation = sqrtf(mean_of([&](float x) { return (x - mean) * (x - mean); }) + args.epsilon);
+    float* lines = args.lines + blockIdx.x * LINE_ROWS * args.channels;
+    for (int c = threadIdx.x; c < args.channels; c += ACROSS_THREADS) {
+        const float scale = args.weight[c] / deviation;
+        lines[SCALE * args.channels + c] = scale, lines[SHIFT * args.channels + c] = args.bias[c] - scale * mean;
+    }
+}
+
+// The sigmoid of a group norm of the channels' means.
+HOST_VISIBLE struct ContextGate {
+    const float *weight, *bias;
+    float epsilon;
+    // 0 where the gate is an excitation.
+    int group_channels;
+
+    // In shared memory. A warp takes a group.
+    __device__ __forceinline__ void open(float* values, int channels) const {
+        const int lane = threadIdx.x % WARP, width = group_channels;
+        __syncthreads();
+        for (int first = threadIdx.x / WARP * width; first < channels; first += blockDim.x / WARP * width) {
+            const auto mean_of = [&](auto term) {
+                float sum = 0.0f;
+                for (int c = first + lane; c < first + width; c += WARP) sum += term(values[c]);
+                return warp_sum(sum) / width;
+            };
+            const float mean = mean_of([](float x) { return x; });
+            const float scale = rsqrtf(mean_of([&](float x) { return (x - mean) * (x - mean); }) + epsilon);
+            for (int c = first + lane; c < first + width; c += WARP)
+                values[c] = sigmoid(fmaf((values[c] - mean) * scale, weight[c], bias[c]));
+        }
+        __syncthreads();
+    }
+};
+
 HOST_VISIBLE constexpr int GATE_THREADS = 512, MAX_STREAMS = 4;
 
 HOST_VISIBLE struct GatedStream {
@@ -47,6 +99,7 @@ HOST_VISIBLE struct GatedStream {
 HOST_VISIBLE struct GateArgs {
     GatedStream streams[MAX_STREAMS];
     Excitation excitations[MAX_STREAMS];
+    ContextGate contexts[MAX_STREAMS];
     int pixels, channels;
 };
 
@@ -54,7 +107,8 @@ HOST_VISIBLE struct GateArgs {
 extern "C" __global__ void __launch_bounds__(GATE_THREADS, 1) gate(const __grid_constant__ GateArgs args) {
     const GatedStream& stream = args.streams[blockIdx.y];
     const Excitation& excitation = args.excitations[blockIdx.y];
-    if (blockIdx.x == 0) excitation.prefetch(args.channels);
+    const ContextGate& context = args.contexts[blockIdx.y];
+    if (blockIdx.x == 0 && context.group_channels == 0) excitation.prefetch(args.channels);
     ptx::await_inputs();
     // Row 0 becomes the means, and then the gates.
     __shared__ __align__(16) float sums[GATE_THREADS * CHUNK], hidden[GATE_THREADS * CHUNK];
@@ -78,7 +132,11 @@ extern "C" __global__ void __launch_bounds__(GATE_THREADS, 1) gate(const __grid_
     }
     __syncthreads();
     for (int c = threadIdx.x; c < channels; c += GATE_THREADS) sums[c] /= args.pixels;
-    excite(excitation, sums, hidden, channels);
+    if (context.group_channels > 0) {
+        context.open(sums, channels);
+    } else {
+        excite(excitation, sums, hidden, channels);
+    }
     float* lines = stream.lines + blockIdx.x * LINE_ROWS * channels;
     for (int c = threadIdx.x; c < channels; c += GATE_THREADS)
         lines[SCALE * channels + c] = sums[c], lines[SHIFT * channels + c] = 0.0f;
@@ -89,8 +147,8 @@ HOST_VISIBLE struct RescaleArgs {
     GatedStream streams[MAX_STREAMS];
     const half* residual;
     half* output;
+    Curve activation;
     int pixels, channels;
-    int64_t is_rectified;
 };
 
 // A thread takes one chunk of image blockIdx.y.
@@ -114,7 +172,5 @@ extern "C" __global__ void rescale(RescaleArgs args) {
 #pragma unroll
         for (int i = 0; i < CHUNK; ++i) sum[i] += fmaf(scale[i], widen(inputs[s])[i], shift[i]);
     }
-#pragma unroll
-    for (int i = 0; i < CHUNK; ++i) sum[i] = at_least(sum[i], floor_of(args.is_rectified));
-    store_chunk(args.output + index, sum);
+    store_chunk(args.output + index, args.activation(sum, within % args.channels));
 }

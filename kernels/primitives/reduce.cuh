@@ -10,6 +10,16 @@ __device__ __forceinline__ float warp_sum(float x) {
     return x;
 }
 
+// Every thread of the block gets the total.
+__device__ __forceinline__ float block_sum(float x) {
+    __shared__ float of_warp[WARP];
+    x = warp_sum(x);
+    __syncthreads();
+    if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = x;
+    __syncthreads();
+    return warp_sum(threadIdx.x % WARP < blockDim.x / WARP ? of_warp[threadIdx.x % WARP] : 0.0f);
+}
+
 struct Plus {
     static constexpr float NOTHING = 0.0f;
 

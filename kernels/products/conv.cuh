@@ -1,5 +1,6 @@
-// What every convolution kernel shares: its arguments, the walk along its windows, and its activations.
+// What every convolution kernel shares: its arguments, the walk along its windows, and its epilogue.
 #pragma once
+#include "primitives/activation.cuh"
 #include "products/sums.cuh"
 
 // Division of numbers below 2^31 by a multiplication, which takes far fewer instructions and registers.
@@ -15,16 +16,20 @@ HOST_VISIBLE struct ConvSource {
     int height, width, channels;
     int kernel_height, kernel_width;
     int stride_y, stride_x;
-    int padding_y, padding_x;
+    // Above and to the left, then below and to the right.
+    int padding_y, padding_x, end_padding_y, end_padding_x;
     int slabs;
     // A grouped filter reads only a band of `channels` of a pixel's `pitch`. It starts at the tile's first column &
     // `band_mask`.
     int pitch, band_mask;
     // The columns of K in one cell of a window, and in one of its rows.
     Divisor cell_len, line_len;
+    // The halves that the walk skips in the map after each of those.
+    int cell_gap, line_gap;
+    Divisor dilation;
+    // Whether each window is one pixel, and every pixel is one, so that the map itself is A.
+    int is_matrix;
 };
-
-HOST_VISIBLE enum class Activation : int { NONE, RELU, GELU, COUNT };
 
 struct Pixel {
     int image, y, x;
@@ -37,11 +42,12 @@ HOST_VISIBLE struct ConvArgs {
     const float* bias;
     const half* residual;
     half* output;
+    Curve activation;
     int rows, channels;
     Divisor output_height, output_width;
-    Activation activation;
     // In one band of columns.
     int tiles_across;
+    int unused;
 
     // Rows past the end repeat the last one; the epilogue drops them.
     __device__ __forceinline__ Pixel pixel_of(int row) const {
@@ -51,12 +57,19 @@ HOST_VISIBLE struct ConvArgs {
     }
 };
 
-// Windows are at most 16x16, so which of their columns and rows lie inside the image fits one register.
-constexpr int MAX_KERNEL = 16;
+// Windows are at most 16x16, so which of their columns and rows lie inside the image fits one register. A patch
+// of 32 is 16 cells wide, and all of its rows are inside, so the host calls it 16 rows high.
+HOST_VISIBLE constexpr int MAX_KERNEL = 16;
 
 // Bit k says that start + k lies in [0, size), for k < kernel.
 __device__ __forceinline__ unsigned inside_bits(int start, int kernel, int size) {
     return (1u << min(kernel, size - start)) - (1u << max(-start, 0));
+}
+
+// The same for start + k * dilation.
+__device__ __forceinline__ unsigned inside_bits(int start, int kernel, int size, const Divisor& dilation) {
+    const auto taps_before = [&](int distance) { return dilation.quotient(distance + dilation.value - 1); };
+    return (1u << min(kernel, taps_before(size - start))) - (1u << taps_before(max(-start, 0)));
 }
 
 // Walks one chunk of K along the windows of this thread's rows.
@@ -90,8 +103,8 @@ struct WindowGather {
                       left = pixel.x * source.stride_x - source.padding_x;
             corner[i] =
                 source.map + (((pixel.image * source.height + top) * source.width + left) * source.pitch + band);
-            inside[i] = inside_bits(top, source.kernel_height, source.height) << MAX_KERNEL |
-                        inside_bits(left, source.kernel_width, source.width);
+            inside[i] = inside_bits(top, source.kernel_height, source.height, source.dilation) << MAX_KERNEL |
+                        inside_bits(left, source.kernel_width, source.width, source.dilation);
             ptx::keep(corner[i]);
         }
         k = gemm::copied_chunk() * CHUNK;
@@ -103,10 +116,9 @@ struct WindowGather {
     __device__ __forceinline__ Tap next() {
         const int cell = source.cell_len.quotient(k), ky = source.line_len.quotient(k);
         const int kx = cell - ky * source.kernel_width;
-        const int offset =
-            k + cell * (source.pitch - source.channels) + ky * ((source.width - source.kernel_width) * source.pitch);
+        const int offset = k + cell * source.cell_gap + ky * source.line_gap;
         k += gemm::SLAB;
-        // K past a window's end is in a row that no window has: one of 16 rows fills its slabs.
+        // K past a window's end is in a row that no window has: one of 16 or 32 rows fills its slabs.
         return {offset, 1u << MAX_KERNEL << min(ky, MAX_KERNEL - 1) | 1u << kx};
     }
 
@@ -116,23 +128,6 @@ struct WindowGather {
         return corner[i] + tap.offset;
     }
 };
-
-// relu(x) less |x| times the normal tail beyond |x|. The tail's logarithm is a minimax fit, which keeps the result
-// within 1e-6 in a third of erff's instructions.
-__device__ __forceinline__ float gelu(float x) {
-    constexpr float FIT[] = {-0.0004855554f, 0.0071792883f, -0.052093048f, -0.45966128f, -1.1509662f, -1.0000059f};
-    float log_tail = FIT[0];
-#pragma unroll
-    for (int i = 1; i < 6; ++i) log_tail = fmaf(log_tail, fabsf(x), FIT[i]);
-    return fmaf(-fabsf(x), ptx::exp2(log_tail), fmaxf(x, 0.0f));
-}
-
-template <Activation Kind>
-__device__ __forceinline__ uint4 activate(Chunk x) {
-#pragma unroll
-    for (int i = 0; i < CHUNK && Kind == Activation::GELU; ++i) x[i] = gelu(x[i]);
-    return Kind == Activation::RELU ? gemm::rectify(x) : narrow(x);
-}
 
 // Set i of a thread's sums is `Spacing` * i rows below `row`, and group j is j channel groups after `column`. Columns
 // past the end repeat the last chunk, and are never stored.
@@ -166,19 +161,28 @@ __device__ __forceinline__ void store_activated(const float (&sums)[Sets][Fragme
     for (int i = 0; i < Sets * Groups; ++i) {
         const int set = i / Groups, group = i % Groups, channel = column + group * gemm::CHANNEL_GROUP;
         const gemm::Rows rows{row + set * Spacing, channel < conv.channels ? conv.rows : 0};
-        const auto activated = [&](int below) { return activate<Kind>(gemm::chunk_of(sums[set], group, below)); };
+        const auto activated = [&](int below) {
+            const Chunk x = gemm::chunk_of(sums[set], group, below);
+            if constexpr (Kind == Activation::RELU) return gemm::rectify(x);
+            return narrow(conv.activation.at<Kind>(x, min(channel, conv.channels - CHUNK)));
+        };
         rows.store(conv.output + channel, conv.channels, {activated(0), activated(1)});
     }
 }
 
 template <int Groups, int Spacing, class Sums>
 __device__ __forceinline__ void store_sums(const Sums& sums, const ConvArgs& conv, int row, int column) {
-    static_assert(Activation::COUNT == Activation{3}, "apply the new activation here");
-    if (conv.activation == Activation::RELU) {
+    static_assert(Activation::COUNT == Activation{5}, "apply the new activation here");
+    const Activation kind = conv.activation.kind;
+    if (kind == Activation::RELU) {
         store_activated<Groups, Spacing, Activation::RELU>(sums, conv, row, column);
-    } else if (conv.activation == Activation::GELU) {
-        store_activated<Groups, Spacing, Activation::GELU>(sums, conv, row, column);
-    } else {
+    } else if (kind == Activation::NONE) {
         store_activated<Groups, Spacing, Activation::NONE>(sums, conv, row, column);
+    } else if (kind == Activation::GELU) {
+        store_activated<Groups, Spacing, Activation::GELU>(sums, conv, row, column);
+    } else if (kind == Activation::PIECEWISE) {
+        store_activated<Groups, Spacing, Activation::PIECEWISE>(sums, conv, row, column);
+    } else {
+        store_activated<Groups, Spacing, Activation::SMOOTH>(sums, conv, row, column);
     }
 }

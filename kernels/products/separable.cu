@@ -58,7 +58,7 @@ extern "C" __global__ void __launch_bounds__(separable::THREADS, 2) pointwise_de
             Chunk x = gemm::chunk_of(sums[i / 2], 0, i % 2);
 #pragma unroll
             for (int j = 0; j < CHUNK; ++j)
-                x[j] = at_least(x[j] + pointwise_bias[j], floor_of(conv.activation == Activation::RELU));
+                x[j] = at_least(x[j] + pointwise_bias[j], floor_of(conv.activation.kind == Activation::RELU));
             if (pixel_of(i) < pixels && own_chunk < chunks) patch[pixel_of(i) * chunks + own_chunk] = narrow(x);
         }
     }

@@ -25,7 +25,7 @@ HOST_VISIBLE struct StemArgs {
     // Its output is the pooled map.
     ConvArgs conv;
     int pooled_height, pooled_width;
-    int64_t pool_padding;
+    int pool_padding_y, pool_padding_x;
 };
 
 extern "C" __global__ void __launch_bounds__(stem::THREADS, 2) stem_pool(StemArgs args) {
@@ -33,11 +33,15 @@ extern "C" __global__ void __launch_bounds__(stem::THREADS, 2) stem_pool(StemArg
     __shared__ uint4 patch[PIXELS * CHUNKS];
     const ConvArgs& conv = args.conv;
     const ConvSource& source = conv.main;
-    const int first_y = blockIdx.y * POOLED_HEIGHT, first_x = blockIdx.x * POOLED_WIDTH, padding = args.pool_padding;
+    const int first_y = blockIdx.y * POOLED_HEIGHT, first_x = blockIdx.x * POOLED_WIDTH;
     const int lane = gemm::lane(), own_cell = lane % 4;
     const auto pixel_of = [&](int i) { return threadIdx.x / WARP * WARP + 8 * i + lane / 4; };
-    const auto y_of = [&](int i) { return 2 * first_y - padding + static_cast<int>(pixel_of(i) / PATCH_WIDTH); };
-    const auto x_of = [&](int i) { return 2 * first_x - padding + static_cast<int>(pixel_of(i) % PATCH_WIDTH); };
+    const auto y_of = [&](int i) {
+        return 2 * first_y - args.pool_padding_y + static_cast<int>(pixel_of(i) / PATCH_WIDTH);
+    };
+    const auto x_of = [&](int i) {
+        return 2 * first_x - args.pool_padding_x + static_cast<int>(pixel_of(i) % PATCH_WIDTH);
+    };
 
     // Convolve.
     ptx::await_inputs();

@@ -33,7 +33,7 @@ impl StepInfo {
         Self {
             node: steps[0].node.clone(),
             operator,
-            flops: steps.iter().map(|step| step.flops() / step.groups() as u64).sum(),
+            flops: steps.iter().map(Step::flops).sum(),
             bytes: plan.boundary(group).map(bytes_of).sum::<usize>() as u64,
             weight_bytes: (steps.iter().map(Step::weights).sum::<usize>() * value_bytes) as u64,
         }

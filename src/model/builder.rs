@@ -4,7 +4,7 @@ use fastrand::Rng;
 use half::f16;
 use serde_json::{Value, json};
 
-use crate::model::graph::{Shape, Window};
+use crate::model::graph::{Padding, Shape, Window};
 use crate::model::{Domain, InputSpec, Model, ModelWriter};
 use crate::pixels::ResizeFilter;
 use crate::synthetic::DOMAINS;
@@ -80,8 +80,7 @@ impl Builder {
     }
 
     pub fn node_with(&mut self, op: &str, input: &Map, shape: Shape, mut fields: Value, epilogue: Epilogue) -> Map {
-        // GELU exists only inside a product.
-        if !self.is_unfused || epilogue.activation == Some("gelu") {
+        if !self.is_unfused {
             return self.write(op, input, shape, fields, epilogue);
         }
         let bare = self.write(op, input, shape, fields, Epilogue::default());
@@ -90,17 +89,31 @@ impl Builder {
         self.write("affine", &bare, shape, fields, epilogue)
     }
 
-    fn write(&mut self, op: &str, input: &Map, shape: Shape, mut fields: Value, epilogue: Epilogue) -> Map {
+    pub(super) fn write(&mut self, op: &str, input: &Map, shape: Shape, mut fields: Value, epilogue: Epilogue) -> Map {
         (fields["op"], fields["input"]) = (op.into(), input.name.as_str().into());
         epilogue.residual.inspect(|residual| fields["residual"] = residual.name.as_str().into());
-        epilogue.activation.inspect(|&activation| fields["activation"] = activation.into());
+        if let Some(name) = epilogue.activation {
+            fields["activation"] = self.activation(name, shape.channels);
+        }
         Map { name: self.writer.node(&format!("{op}{}", self.writer.nodes.len()), fields), shape }
+    }
+
+    /// With a factor or slopes, if it takes them.
+    fn activation(&mut self, name: &str, channels: usize) -> Value {
+        match name {
+            "leaky_relu" | "elu" => json!({name: 0.25}),
+            "prelu" => json!({name: self.tensor(&[channels], 0.1, 0.4)}),
+            _ => name.into(),
+        }
     }
 
     pub fn conv(&mut self, from: &Map, channels: usize, window: Window, groups: usize, epilogue: Epilogue) -> Map {
         let mut fields = self.filter(&[channels, from.shape.channels / groups, window.height, window.width]);
         (fields["stride"], fields["padding"], fields["groups"]) =
-            (window.stride.into(), window.padding.into(), groups.into());
+            (window.stride.into(), stored(window.padding), groups.into());
+        if window.dilation > 1 {
+            fields["dilation"] = window.dilation.into();
+        }
         self.node_with(
             "conv",
             from,
@@ -127,5 +140,10 @@ impl Builder {
 }
 
 pub fn square(kernel: usize, stride: usize, padding: usize) -> Window {
-    Window { height: kernel, width: kernel, stride, padding }
+    Window::square(kernel, stride, padding)
+}
+
+pub fn stored(padding: Padding) -> Value {
+    let Padding { rows: [top, bottom], columns: [left, right] } = padding;
+    if padding == Padding::even(top) { top.into() } else { json!([top, left, bottom, right]) }
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use safetensors::Dtype;
 
 use super::graph::{
-    Adapter, Affine, Excitation, MAX_RANK, NORM_EPSILON, Norm, SPATIAL_KERNEL, SpatialGate, Statistics,
+    Activation, Adapter, Affine, Excitation, MAX_RANK, NORM_EPSILON, Norm, SPATIAL_KERNEL, SpatialGate, Statistics,
 };
 use super::schema::{self, Domain, DomainTensors};
 use crate::container::{Container, Tensor};
@@ -28,6 +28,11 @@ pub(super) fn bad_values(name: &str, cause: impl Into<String>) -> FormatError {
 impl<'a> Parameters<'a> {
     pub fn new(container: &'a Container, domains: &'a [Domain]) -> Self {
         Self { container, domains, used: HashSet::new(), implied: 0 }
+    }
+
+    /// That of the file's format.
+    pub fn version(&self) -> u32 {
+        self.container.version
     }
 
     /// Counts weights that take memory but no room in the file.
@@ -82,12 +87,26 @@ impl<'a> Parameters<'a> {
         Ok(norm)
     }
 
+    fn trained_domains(&self) -> Result<usize, FormatError> {
+        let missing =
+            || FormatError::Metadata { key: "domains", cause: "per-domain tensors need a trained domain".into() };
+        Some(self.domains.iter().filter(|domain| domain.trained).count()).filter(|&count| count > 0).ok_or_else(missing)
+    }
+
+    /// From a row for each trained domain: their mean, then a row for every domain. Untrained ones take the mean.
+    pub fn domain_offsets(&mut self, name: &str, channels: usize) -> Result<Vec<f32>, FormatError> {
+        let trained = self.trained_domains()?;
+        let stored = self.tensor(name, &[Some(trained), Some(channels)])?.values();
+        self.count_implied((self.domains.len() - trained) * channels)?;
+        let mean: Vec<_> =
+            (0..channels).map(|c| stored[c..].iter().step_by(channels).sum::<f32>() / trained as f32).collect();
+        let mut stored = stored.chunks(channels);
+        let rows = self.domains.iter().map(|domain| domain.trained.then(|| stored.next()).flatten().unwrap_or(&mean));
+        Ok(mean.iter().chain(rows.flatten()).copied().collect())
+    }
+
     fn domain_rows(&mut self, names: &DomainTensors, channels: usize) -> Result<Vec<Affine>, FormatError> {
-        let trained = self.domains.iter().filter(|domain| domain.trained).count();
-        if trained == 0 {
-            let cause = "per-domain statistics need a trained domain".into();
-            return Err(FormatError::Metadata { key: "domains", cause });
-        }
+        let trained = self.trained_domains()?;
         let shape = [Some(self.domains.len()), Some(channels)];
         let [weight, bias, mean, variance] = names.names().map(|name| self.tensor(name, &shape));
         let [weight, bias, mean, variance] = [weight?, bias?, mean?, variance?].map(|tensor| tensor.values());
@@ -125,6 +144,8 @@ impl<'a> Parameters<'a> {
         Ok(Excitation {
             squeeze: Affine { weight: squeeze.values(), bias: self.vector(&fc1.bias, hidden)? },
             expand: Affine { weight: transposed, bias: self.vector(&fc2.bias, channels)? },
+            activation: Activation::Relu,
+            is_hard: false,
         })
     }
 

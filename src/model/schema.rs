@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::graph::Activation;
 use crate::pixels::{Crop, ResizeFilter, resize_to_rgb};
 
 /// What a model expects of its input. The engine does all of this itself.
@@ -64,13 +63,13 @@ pub(super) enum Op {
     MaxPool {
         kernel: usize,
         stride: usize,
-        padding: usize,
+        padding: Padding,
         ceil: Option<bool>,
     },
     AveragePool {
         kernel: usize,
         stride: usize,
-        padding: usize,
+        padding: Padding,
     },
     Affine {
         weight: String,
@@ -82,13 +81,25 @@ pub(super) enum Op {
         weight: String,
         bias: String,
         epsilon: f32,
+        across_channels: Option<bool>,
         residual: Option<String>,
         activation: Option<Activation>,
     },
     Gate {
         fc1: Affine,
         fc2: Affine,
+        hidden_activation: Option<Activation>,
+        hard: Option<bool>,
         residual: Option<String>,
+        activation: Option<Activation>,
+    },
+    ContextGate {
+        weight: String,
+        bias: String,
+        epsilon: f32,
+        groups: usize,
+        residual: Option<String>,
+        activation: Option<Activation>,
     },
     NonLocal {},
     Concat {
@@ -105,10 +116,7 @@ pub(super) enum Op {
     Gem {
         p: String,
     },
-    Tokens {
-        class_token: String,
-        positions: String,
-    },
+    Tokens(Tokens),
     LayerNorm {
         weight: String,
         bias: String,
@@ -117,8 +125,12 @@ pub(super) enum Op {
     Linear(Linear),
     Attention {
         heads: usize,
+        head_size: Option<usize>,
     },
     ClassToken {},
+    Select {
+        tokens: Vec<usize>,
+    },
     Embedding {
         neck: Option<Affine>,
     },
@@ -132,11 +144,96 @@ impl Op {
             | Self::Linear(Linear { residual, .. })
             | Self::Affine { residual, .. }
             | Self::InstanceNorm { residual, .. }
-            | Self::Gate { residual, .. } => residual.as_deref(),
+            | Self::Gate { residual, .. }
+            | Self::ContextGate { residual, .. } => residual.as_deref(),
             Self::Concat { second } => Some(second),
             _ => None,
         }
     }
+}
+
+impl Node {
+    /// The first thing that it uses of version 2, if any.
+    pub fn needs_version_2(&self) -> Option<&'static str> {
+        let first = |uses: &[(bool, &'static str)]| uses.iter().find(|(is_used, _)| *is_used).map(|&(_, what)| what);
+        let uneven = |padding: &Padding| (matches!(padding, Padding::Sides(_)), "a list of paddings");
+        let beyond = |old: &[Activation], activation: &Option<Activation>| {
+            (activation.as_ref().is_some_and(|activation| !old.contains(activation)), "its activation")
+        };
+        let (of_products, of_others) = (&[Activation::Relu, Activation::Gelu][..], &[Activation::Relu][..]);
+        match &self.op {
+            Op::Conv(conv) => first(&[
+                uneven(&conv.padding),
+                (conv.dilation.is_some(), "`dilation`"),
+                (conv.stride == LARGE_PATCH, "its stride"),
+                beyond(if conv.groups.unwrap_or(1) > 1 { of_others } else { of_products }, &conv.activation),
+            ]),
+            Op::Linear(linear) => first(&[beyond(of_products, &linear.activation)]),
+            Op::MaxPool { padding, .. } | Op::AveragePool { padding, .. } => first(&[uneven(padding)]),
+            Op::Affine { activation, .. } => first(&[beyond(of_others, activation)]),
+            Op::InstanceNorm { across_channels, activation, .. } => first(&[
+                (across_channels.is_some(), "`across_channels`"),
+                (self.input == "image", "a norm of the image"),
+                beyond(of_others, activation),
+            ]),
+            Op::Gate { hidden_activation, hard, activation, .. } => first(&[
+                (hidden_activation.is_some(), "`hidden_activation`"),
+                (hard.is_some(), "`hard`"),
+                beyond(&[], activation),
+            ]),
+            Op::Tokens(tokens) => first(&[
+                (tokens.prefix.is_some(), "`prefix`"),
+                (tokens.class_token.is_none(), "leaving out `class_token`"),
+                (tokens.domain_offsets.is_some(), "`domain_offsets`"),
+            ]),
+            Op::Attention { head_size, .. } => head_size.map(|_| "`head_size`"),
+            Op::ContextGate { .. } | Op::Select { .. } => Some("its operator"),
+            Op::NonLocal {} | Op::Concat { .. } | Op::GlobalPool { .. } | Op::Cfd { .. } | Op::Gem { .. } => None,
+            Op::LayerNorm { .. } | Op::ClassToken {} | Op::Embedding { .. } => None,
+        }
+    }
+}
+
+/// The one kernel and stride above the usual limit: a ViT's patches.
+pub(super) const LARGE_PATCH: usize = 32;
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(untagged, expecting = "`padding` must be a whole number, or a list of four")]
+pub(super) enum Padding {
+    Even(usize),
+    /// Top, left, bottom and right.
+    Sides([usize; 4]),
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Activation {
+    Relu,
+    Gelu,
+    GeluTanh,
+    QuickGelu,
+    Silu,
+    Relu6,
+    HardSwish,
+    LeakyRelu(f32),
+    Prelu(String),
+    Elu(f32),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Tokens {
+    pub class_token: Option<String>,
+    pub prefix: Option<String>,
+    pub positions: String,
+    pub domain_offsets: Option<DomainOffsets>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct DomainOffsets {
+    pub weight: String,
+    pub class_token_only: bool,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -152,7 +249,8 @@ pub(super) struct Conv {
     pub weight: String,
     pub bias: String,
     pub stride: usize,
-    pub padding: usize,
+    pub padding: Padding,
+    pub dilation: Option<usize>,
     pub groups: Option<usize>,
     pub residual: Option<String>,
     pub activation: Option<Activation>,

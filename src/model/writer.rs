@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Domain, FORMAT, InputSpec};
+use super::{Domain, FORMAT, InputSpec, schema};
 use crate::container::Tensor;
 use crate::error::FormatError;
 
@@ -29,7 +30,9 @@ impl ModelWriter {
     }
 
     pub fn finish(self, architecture: &str, input: &InputSpec, domains: &[Domain]) -> Result<Vec<u8>, FormatError> {
-        let mut metadata = FORMAT.metadata(1);
+        // A node that cannot be read is left for the reader to report.
+        let is_newer = |node| schema::Node::deserialize(node).is_ok_and(|node| node.needs_version_2().is_some());
+        let mut metadata = FORMAT.metadata(if self.nodes.iter().any(is_newer) { 2 } else { 1 });
         metadata.insert("architecture".into(), architecture.into());
         // Through text, since `json!` would widen 0.485 to 0.48500001430511475.
         let input = serde_json::to_string(input).and_then(|text| text.parse::<Value>());

@@ -11,7 +11,9 @@ use std::sync::Arc;
 
 pub(crate) use self::arena::Arena;
 pub(crate) use self::step::{Conv, Operator, Router, Step, Value, route, table};
-use crate::model::graph::{Cfd, Excitation, Node, Norm, Op, Product, Shape, SpatialGate, reader_counts};
+use crate::model::graph::{
+    Activation, Cfd, Excitation, IMAGE_CHANNELS, Node, Norm, Op, Product, Shape, SpatialGate, reader_counts,
+};
 
 /// Steps in the order that they run.
 #[derive(Clone)]
@@ -45,10 +47,19 @@ impl Plan {
                 Op::Depthwise(filter) => {
                     planner.push(Operator::Depthwise(filter.clone()), [input].into_iter().chain(second), node.shape)
                 }
-                &Op::InstanceNorm { ref norm, is_rectified } => {
-                    planner.rescale(Operator::Standardise(norm.clone()), input, second, is_rectified)
+                Op::InstanceNorm { norm, .. } if input == image => {
+                    let Op::Product(stem) = &nodes[index + 1].op else {
+                        unreachable!("a conv follows the image's norm")
+                    };
+                    let operator = Operator::NormaliseImage { norm: norm.clone(), stem: stem.filter.window };
+                    planner.push(operator, [input], node.shape)
                 }
-                Op::Gate(excitation) => planner.rescale(Operator::Gate(excitation.clone()), input, second, false),
+                Op::InstanceNorm { norm, activation } => {
+                    planner.rescale(Operator::Standardise(norm.clone()), input, second, activation)
+                }
+                Op::Gate { gate, activation } => {
+                    planner.rescale(Operator::Gate(gate.clone()), input, second, activation)
+                }
                 Op::NonLocal => {
                     // Products associate, so the pixels' affinities never need to exist.
                     let gram =
@@ -56,14 +67,14 @@ impl Plan {
                     planner.push(Operator::Spread, [input, gram], node.shape)
                 }
                 Op::Concat => planner.push(Operator::Concat, [input].into_iter().chain(second), node.shape),
-                Op::Tokens { offsets } => {
-                    planner.push(Operator::Tokens { offsets: offsets.clone() }, [input], node.shape)
-                }
+                Op::Tokens(tokens) => planner.push(Operator::Tokens(tokens.clone()), [input], node.shape),
                 &Op::LayerNorm { ref affine, epsilon } => {
                     planner.push(Operator::LayerNorm { affine: affine.clone(), epsilon }, [input], node.shape)
                 }
-                Op::Attention => planner.push(Operator::Attention, [input], node.shape),
-                Op::ClassToken => planner.push(Operator::ClassToken { as_vector: false }, [input], node.shape),
+                &Op::Attention { head_size } => planner.push(Operator::Attention { head_size }, [input], node.shape),
+                Op::Select(tokens) => {
+                    planner.push(Operator::Select { tokens: tokens.clone(), as_vector: false }, [input], node.shape)
+                }
                 Op::MaxPool(window) => planner.push(Operator::MaxPool(*window), [input], node.shape),
                 Op::Cfd(cfd) if cfd.spatial_gates.is_empty() => planner.folded_cfd(cfd, input),
                 Op::Cfd(cfd) => planner.spatial_cfd(cfd, input),
@@ -73,7 +84,7 @@ impl Plan {
                     planner.push(Operator::Pool { pooling, as_vector }, [input], node.shape)
                 }
                 Op::Embedding { neck } => {
-                    let widen = Operator::ClassToken { as_vector: true };
+                    let widen = Operator::Select { tokens: vec![0], as_vector: true };
                     let vector = if input.is_feature_map { planner.push(widen, [input], node.shape) } else { input };
                     planner.push(Operator::Embedding { neck: neck.clone() }, [vector], node.shape)
                 }
@@ -128,7 +139,7 @@ impl Plan {
 }
 
 /// For each node, itself if it is a projection shortcut: a linear convolution read only as one residual.
-/// Those run as more K of their reader, which saves writing a map and reading it back.
+/// Those run as more K of their reader, which saves writing a map and reading it back. Bands of groups save more.
 fn projections(nodes: &[Node]) -> Vec<Option<&Product>> {
     let readers = reader_counts(nodes);
     let mut found = vec![None; nodes.len()];
@@ -136,9 +147,11 @@ fn projections(nodes: &[Node]) -> Vec<Option<&Product>> {
         if let Op::Product(reader) = &node.op
             && let (Some(shortcut), None) = (node.second, &reader.adapters)
             && let Op::Product(product) = &nodes[shortcut].op
-            && let (None, None, None) = (nodes[shortcut].second, product.activation, &product.adapters)
+            && let (None, None, None) = (nodes[shortcut].second, &product.activation, &product.adapters)
             && readers[shortcut] == 1
-            && nodes[shortcut].input != 0
+            && nodes[nodes[shortcut].input].shape.channels != IMAGE_CHANNELS
+            && !reader.filter.is_banded()
+            && !product.filter.is_banded()
         {
             found[shortcut] = Some(&**product);
         }
@@ -152,7 +165,7 @@ fn fused_conv(product: &Product, projection: Option<&Product>, has_shortcut: boo
         filters: parts().map(|part| part.filter.clone()).collect(),
         bias: (0..product.bias.len()).map(|channel| parts().map(|part| part.bias[channel]).sum()).collect(),
         has_residual: has_shortcut && projection.is_none(),
-        activation: product.activation,
+        activation: product.activation.clone(),
         adapters: product.adapters.clone(),
     }
 }
@@ -176,9 +189,15 @@ impl Planner<'_> {
     }
 
     /// `measure` gives the line that each channel goes through.
-    fn rescale(&mut self, measure: Operator, map: Value, residual: Option<Value>, is_rectified: bool) -> Value {
+    fn rescale(
+        &mut self,
+        measure: Operator,
+        map: Value,
+        residual: Option<Value>,
+        activation: &Option<Activation>,
+    ) -> Value {
         let lines = self.push(measure, [map], Shape::rows(table::LINE_ROWS, map.shape.channels));
-        self.push(Operator::Rescale { is_rectified }, [map, lines].into_iter().chain(residual), map.shape)
+        self.push(Operator::Rescale(activation.clone()), [map, lines].into_iter().chain(residual), map.shape)
     }
 
     fn moments(&mut self, norm: Norm, map: Value) -> Value {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::model::graph::{
-    Activation, Adapter, Affine, Depthwise, Excitation, Filter, InstanceNorm, Norm, Pooling, Shape, SpatialGate, Window,
+    Activation, Adapter, Affine, Depthwise, Excitation, Filter, Gate, IMAGE_CHANNELS, InstanceNorm, Norm, Pooling,
+    Shape, SpatialGate, Tokens, Window,
 };
 
 /// The rows of the tables that carry per-image, per-channel numbers between steps.
@@ -55,6 +56,13 @@ pub(crate) struct Value {
     pub is_feature_map: bool,
 }
 
+impl Value {
+    /// Whether it is the image or the image's norm, which a back end may lay out to suit the first convolution.
+    pub fn is_image(self) -> bool {
+        self.is_feature_map && self.shape.channels == IMAGE_CHANNELS
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Conv {
     /// The main filter, then a projection shortcut's. Their results are summed.
@@ -95,6 +103,8 @@ impl ExtraInputs {
 pub(crate) enum Operator {
     /// A map for each filter, perhaps a residual, and perhaps routes → map. Linear layers are 1×1 convolutions over tokens
     Conv(Conv),
+    /// Image → image, for the convolution whose window is `stem`
+    NormaliseImage { norm: InstanceNorm, stem: Window },
     /// Map → map
     MaxPool(Window),
     /// Map → moment table: the norm's coefficients for this image, and the moments before and after it
@@ -114,9 +124,9 @@ pub(crate) enum Operator {
     /// Map → line table
     Standardise(InstanceNorm),
     /// Map → line table
-    Gate(Excitation),
+    Gate(Gate),
     /// Map, line table, and perhaps a residual → map
-    Rescale { is_rectified: bool },
+    Rescale(Option<Activation>),
     /// Map of θ, φ and g → the mean over pixels of φᵀ·g
     Gram,
     /// Map of θ, φ and g, and their Gram matrix → θ times that matrix
@@ -125,14 +135,14 @@ pub(crate) enum Operator {
     Concat,
     /// Map → one pixel, as a map or as a vector
     Pool { pooling: Pooling, as_vector: bool },
-    /// Patches → the class token, then the patches, each plus its position's embedding
-    Tokens { offsets: Vec<f32> },
+    /// Patches → the leading tokens, then the patches, each plus its offsets
+    Tokens(Tokens),
     /// Tokens → tokens
     LayerNorm { affine: Affine, epsilon: f32 },
     /// Tokens of queries, keys and values → tokens
-    Attention,
-    /// Tokens → the first, as a map or as a vector
-    ClassToken { as_vector: bool },
+    Attention { head_size: usize },
+    /// Tokens → some of them, as a map or in fp32
+    Select { tokens: Vec<usize>, as_vector: bool },
     /// Unit vector → routes
     Route(Router),
     /// Vector → unit vector
@@ -143,6 +153,7 @@ impl Operator {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Conv(_) => "conv",
+            Self::NormaliseImage { .. } => "normalise_image",
             Self::MaxPool(_) => "max_pool",
             Self::Csbn(_) => "csbn",
             Self::Split { .. } => "split",
@@ -153,16 +164,16 @@ impl Operator {
             Self::Depthwise(_) => "depthwise",
             Self::Standardise(_) => "standardise",
             Self::Gate(_) => "gate",
-            Self::Rescale { .. } => "rescale",
+            Self::Rescale(_) => "rescale",
             Self::Gram => "gram",
             Self::Spread => "spread",
             Self::Concat => "concat",
             Self::Pool { pooling: Pooling::Gem { .. }, .. } => "gem",
             Self::Pool { .. } => "pool",
-            Self::Tokens { .. } => "tokens",
+            Self::Tokens(_) => "tokens",
             Self::LayerNorm { .. } => "layer_norm",
-            Self::Attention => "attention",
-            Self::ClassToken { .. } => "class_token",
+            Self::Attention { .. } => "attention",
+            Self::Select { .. } => "select",
             Self::Route(_) => "route",
             Self::Embedding { .. } => "embedding",
         }
@@ -171,9 +182,9 @@ impl Operator {
     pub fn writes_feature_map(&self) -> bool {
         match self {
             Self::Conv(_) | Self::MaxPool(_) | Self::Cin | Self::Normalise | Self::SpatialMask { .. } => true,
-            Self::Tokens { .. } | Self::LayerNorm { .. } | Self::Attention => true,
-            Self::Depthwise(_) | Self::Rescale { .. } | Self::Spread | Self::Concat => true,
-            Self::ClassToken { as_vector } | Self::Pool { as_vector, .. } => !as_vector,
+            Self::Tokens(_) | Self::LayerNorm { .. } | Self::Attention { .. } => true,
+            Self::Depthwise(_) | Self::Rescale(_) | Self::Spread | Self::Concat | Self::NormaliseImage { .. } => true,
+            Self::Select { as_vector, .. } | Self::Pool { as_vector, .. } => !as_vector,
             Self::Csbn(_) | Self::Split { .. } | Self::PixelSummary => false,
             Self::Standardise(_) | Self::Gate(_) | Self::Gram | Self::Embedding { .. } | Self::Route(_) => false,
         }
@@ -201,17 +212,11 @@ impl Step {
         }
     }
 
-    /// One in so many of its weights joins channels of one group. The rest are zeros.
-    pub fn groups(&self) -> usize {
-        let Operator::Conv(conv) = &self.operator else { return 1 };
-        conv.filters.iter().map(|filter| filter.groups).min().unwrap_or(1)
-    }
-
     /// The multiplications and additions of one image's matrix products.
     pub fn flops(&self) -> u64 {
         let output = self.output.shape;
         let products_per_pixel =
-            if let Operator::Attention = self.operator { 2 * output.len() } else { self.weights() };
+            if let Operator::Attention { .. } = self.operator { 2 * output.len() } else { self.weights() };
         2 * products_per_pixel as u64 * output.pixels() as u64
     }
 }

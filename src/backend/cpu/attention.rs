@@ -5,33 +5,33 @@ use super::buffer::{SharedOutput, with_scratch};
 use super::gemm::{MAX_DEPTH, PANEL, ROW_PITCH, Strip, TILE_ROWS};
 use super::isa::{Isa, at_least, decay, sum_of};
 use super::team;
-use super::vector::Kernel;
-use crate::model::graph::{HEAD_SIZE, Shape};
+use super::vector::{Kernel, LANES};
+use crate::model::graph::Shape;
 
 const QUERIES: usize = 4 * TILE_ROWS;
 
 /// A token of `input` holds every head's query, then keys, then values.
-pub(super) fn run(isa: Isa, shape: Shape, input: &[f32], output: &mut [f32]) {
+pub(super) fn run(isa: Isa, shape: Shape, head_size: usize, input: &[f32], output: &mut [f32]) {
     let (tokens, padded) = (shape.pixels(), shape.pixels().next_multiple_of(PANEL));
     assert!(output.len() == shape.len() && padded <= MAX_DEPTH);
-    let output = SharedOutput::new(output);
-    team::for_each_block(shape.channels / HEAD_SIZE, tokens.div_ceil(QUERIES), |head, tasks| {
+    let (output, padded_head) = (SharedOutput::new(output), head_size.next_multiple_of(PANEL));
+    team::for_each_block(shape.channels / head_size, tokens.div_ceil(QUERIES), |head, tasks| {
         let part = |part: usize| {
             input
                 .chunks(3 * shape.channels)
-                .map(move |token| &token[part * shape.channels + head * HEAD_SIZE..][..HEAD_SIZE])
+                .map(move |token| &token[part * shape.channels + head * head_size..][..head_size])
         };
-        with_scratch(2 * (QUERIES * ROW_PITCH + padded * HEAD_SIZE), |scratch| {
+        with_scratch(2 * (QUERIES * ROW_PITCH + padded * padded_head), |scratch| {
             let (rows, panels) = scratch.split_at_mut(2 * QUERIES * ROW_PITCH);
             let ((queries, scores), (keys, values)) =
-                (rows.split_at_mut(QUERIES * ROW_PITCH), panels.split_at_mut(padded * HEAD_SIZE));
-            pack(part(1).zip(part(2)), tokens, keys, values);
+                (rows.split_at_mut(QUERIES * ROW_PITCH), panels.split_at_mut(padded * head_size));
+            pack(part(1).zip(part(2)), tokens, head_size, keys, values);
             for first in tasks.map(|task| task * QUERIES) {
                 let rows = QUERIES.min(tokens - first);
                 for (row, query) in queries.chunks_mut(ROW_PITCH).zip(part(0).skip(first)) {
-                    row[..HEAD_SIZE].copy_from_slice(query);
+                    row[..head_size].copy_from_slice(query);
                 }
-                for (panel, keys) in keys.chunks(PANEL * HEAD_SIZE).enumerate() {
+                for (panel, keys) in keys.chunks(PANEL * head_size).enumerate() {
                     // SAFETY: `scores` is this thread's, and has QUERIES rows of at least `padded` columns.
                     unsafe {
                         Strip::plain(queries, keys, scores[panel * PANEL..].as_mut_ptr(), ROW_PITCH, rows).run(isa)
@@ -44,25 +44,33 @@ pub(super) fn run(isa: Isa, shape: Shape, input: &[f32], output: &mut [f32]) {
                         || softmax(&mut row[..padded]),
                     );
                 }
-                for (panel, values) in values[..tokens * HEAD_SIZE].chunks(tokens * PANEL).enumerate() {
-                    let output = output.at(first * shape.channels + head * HEAD_SIZE + panel * PANEL);
+                for (panel, values) in values[..tokens * padded_head].chunks(tokens * PANEL).enumerate() {
+                    let output = output.at(first * shape.channels + head * head_size + panel * PANEL);
+                    let columns = PANEL.min(head_size - panel * PANEL);
                     // SAFETY: the length was asserted above, and only this task has these tokens of this head.
-                    unsafe { Strip::plain(scores, values, output, shape.channels, rows).run(isa) };
+                    unsafe { Strip { columns, ..Strip::plain(scores, values, output, shape.channels, rows) }.run(isa) };
                 }
             }
         });
     });
 }
 
-/// Scaled keys as `[panel of tokens][HEAD_SIZE][PANEL]`, and values as `[panel of channels][token][PANEL]`.
-fn pack<'a>(pairs: impl Iterator<Item = (&'a [f32], &'a [f32])>, tokens: usize, keys: &mut [f32], values: &mut [f32]) {
-    let scale = (HEAD_SIZE as f32).sqrt().recip();
-    keys[tokens / PANEL * PANEL * HEAD_SIZE..].fill(0.0);
+/// Scaled keys as `[panel of tokens][head_size][PANEL]`, and values as `[panel of channels][token][PANEL]`.
+fn pack<'a>(
+    pairs: impl Iterator<Item = (&'a [f32], &'a [f32])>,
+    tokens: usize,
+    head_size: usize,
+    keys: &mut [f32],
+    values: &mut [f32],
+) {
+    let scale = (head_size as f32).sqrt().recip();
+    keys[tokens / PANEL * PANEL * head_size..].fill(0.0);
     for (token, (key, value)) in pairs.enumerate() {
-        let panel = keys[token / PANEL * PANEL * HEAD_SIZE..].as_chunks_mut::<PANEL>().0;
+        let panel = keys[token / PANEL * PANEL * head_size..].as_chunks_mut::<PANEL>().0;
         panel.iter_mut().zip(key).for_each(|(packed, key)| packed[token % PANEL] = key * scale);
-        for (panel, value) in value.chunks_exact(PANEL).enumerate() {
-            values[(panel * tokens + token) * PANEL..][..PANEL].copy_from_slice(value);
+        for (index, lanes) in value.as_chunks::<LANES>().0.iter().enumerate() {
+            let (panel, column) = (index * LANES / PANEL, index * LANES % PANEL);
+            values[(panel * tokens + token) * PANEL + column..][..LANES].copy_from_slice(lanes);
         }
     }
 }

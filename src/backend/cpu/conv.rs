@@ -5,9 +5,10 @@
 
 use std::ops::Range;
 
+use super::activation::{Block, Epilogue};
 use super::buffer::{AlignedBuffer, SharedOutput, with_scratch};
 use super::gemm::{self, PANEL, ROW_PITCH, Strip, TILE_ROWS};
-use super::isa::{Isa, gelu};
+use super::isa::Isa;
 use super::team;
 use super::vector::{Kernel, LANES};
 use crate::model::graph::{Activation, Filter, Shape, Window};
@@ -21,7 +22,7 @@ pub(super) struct PackedConv {
     /// Each pass's weights in turn, as `[panel][k][PANEL]`.
     weights: AlignedBuffer,
     bias: Vec<[f32; PANEL]>,
-    activation: Option<Activation>,
+    epilogue: Epilogue,
     output: Shape,
 }
 
@@ -35,12 +36,12 @@ struct Pass {
 }
 
 impl PackedConv {
-    /// `inputs` has the shape that each filter reads.
+    /// `inputs` has the shape that each filter reads. None has groups.
     pub fn new(
         filters: &[Filter],
         inputs: &[Shape],
         bias: &[f32],
-        activation: Option<Activation>,
+        activation: Option<&Activation>,
         output: Shape,
     ) -> Self {
         let padded_channels = output.channels.next_multiple_of(PANEL);
@@ -58,7 +59,7 @@ impl PackedConv {
         }
         let mut padded_bias = vec![[0.0; PANEL]; padded_channels / PANEL];
         padded_bias.as_flattened_mut()[..output.channels].copy_from_slice(bias);
-        Self { passes, weights, bias: padded_bias, activation, output }
+        Self { passes, weights, bias: padded_bias, epilogue: Epilogue::new(activation), output }
     }
 
     pub fn run(&self, isa: Isa, inputs: &[&[f32]], residual: Option<&[f32]>, output: &mut [f32]) {
@@ -80,10 +81,15 @@ impl PackedConv {
                         let after_last = self.passes.get(index + 1).unwrap_or(pass).panel(0);
                         let upcoming = panels.peek().map_or(after_last, |&next| pass.panel(next));
                         let strip = self.strip(index, windows, rows.clone(), panel, residual, &output);
+                        let channels = panel * PANEL..panel * PANEL + strip.columns;
+                        let block = Block { corner: strip.output, pitch: strip.pitch, pixels: strip.rows, channels };
                         // SAFETY: the lengths were asserted above, and no other thread has this panel of these rows.
                         unsafe {
-                            self.finish(isa, index, &Strip { upcoming: self.weights[upcoming].as_ptr(), ..strip })
-                        };
+                            Strip { upcoming: self.weights[upcoming].as_ptr(), ..strip }.run(isa);
+                            if index + 1 == self.passes.len() {
+                                self.epilogue.finish_block(isa, block);
+                            }
+                        }
                     }
                 });
             });
@@ -110,52 +116,11 @@ impl PackedConv {
         } else {
             strip.addend = strip.output;
         }
-        if let Some(floor) = Activation::as_floor(self.activation_after(pass)) {
-            strip.floor = floor;
+        if pass + 1 == self.passes.len() {
+            strip.floor = self.epilogue.floor;
         }
         strip
     }
-
-    fn activation_after(&self, pass: usize) -> Option<Activation> {
-        self.activation.filter(|_| pass + 1 == self.passes.len())
-    }
-
-    /// # Safety
-    /// As [`Strip::run_with`].
-    unsafe fn finish(&self, isa: Isa, pass: usize, strip: &Strip) {
-        // SAFETY: the caller's promise.
-        unsafe { strip.run(isa) };
-        match self.activation_after(pass) {
-            // The strip's floor has done it.
-            None | Some(Activation::Relu) => {}
-            // SAFETY: the caller's promise.
-            Some(Activation::Gelu) => unsafe { apply_gelu(isa, strip) },
-        }
-    }
-}
-
-/// # Safety
-/// As [`Strip::run_with`].
-unsafe fn apply_gelu(isa: Isa, strip: &Strip) {
-    isa.vectorise(
-        #[inline(always)]
-        || {
-            // Side by side, the values make one long loop.
-            let mut values = [[0.0; LANES]; MOST_BLOCK_ROWS * PANEL / LANES];
-            let values = &mut values[..strip.rows * strip.columns / LANES];
-            let halves = usize::from(strip.columns == PANEL);
-            let place = |i: usize| {
-                strip.output.wrapping_add((i >> halves) * strip.pitch + (i & halves) * LANES).cast::<[f32; LANES]>()
-            };
-            // SAFETY: these are the strip's outputs.
-            values.iter_mut().enumerate().for_each(|(i, lanes)| *lanes = unsafe { place(i).read() });
-            for value in values.as_flattened_mut() {
-                *value = gelu(*value);
-            }
-            // SAFETY: as above.
-            values.iter().enumerate().for_each(|(i, &lanes)| unsafe { place(i).write(lanes) });
-        },
-    );
 }
 
 impl Pass {
@@ -166,7 +131,7 @@ impl Pass {
 
     /// Reorders this pass's share of `[out][in][ky][kx]` weights into panels.
     fn pack(&self, weights: &[f32], depth: usize, packed: &mut [f32]) {
-        let (channels, taps) = (self.shape.channels, self.window.height * self.window.width);
+        let (channels, taps) = (self.shape.channels, self.window.taps());
         let sources: Vec<_> = self.k.clone().map(|k| k % channels * taps + k / channels).collect();
         for (panel, filters) in packed.chunks_mut(self.k.len() * PANEL).zip(weights.chunks(PANEL * depth)) {
             for (lane, filter) in filters.chunks(depth).enumerate() {
@@ -175,20 +140,22 @@ impl Pass {
         }
     }
 
-    /// Copies this pass's share of each output pixel's window. One row of a window is contiguous in the input.
+    /// Copies this pass's share of each output pixel's window, in runs that are contiguous in the input.
     #[inline(always)]
     fn gather(&self, input: &[f32], output_width: usize, pixels: Range<usize>, windows: &mut [f32]) {
-        let Window { width, stride, padding, .. } = self.window;
-        let (run, line) = (width * self.shape.channels, self.shape.width * self.shape.channels);
-        for ky in self.k.start / run..self.k.end.div_ceil(run) {
-            let k = self.k.start.max(ky * run)..self.k.end.min((ky + 1) * run);
+        let Window { width, stride, padding, dilation, .. } = self.window;
+        let run_taps = if dilation == 1 { width } else { 1 };
+        let (run, line) = (run_taps * self.shape.channels, self.shape.width * self.shape.channels);
+        for index in self.k.start / run..self.k.end.div_ceil(run) {
+            let k = self.k.start.max(index * run)..self.k.end.min((index + 1) * run);
+            let (down, across) = (index * run_taps / width * dilation, index * run_taps % width * dilation);
             let (mut x, mut y) = (pixels.start % output_width, pixels.start / output_width);
             for window in windows.chunks_exact_mut(ROW_PITCH).take(pixels.len()) {
                 let target = &mut window[k.start - self.k.start..][..k.len()];
-                let row = (y * stride + ky).wrapping_sub(padding);
+                let row = (y * stride + down).wrapping_sub(padding.top());
                 let source = if row < self.shape.height { &input[row * line..][..line] } else { &[] };
-                let left = (x * stride) as isize - padding as isize;
-                copy_padded(source, left * self.shape.channels as isize + (k.start - ky * run) as isize, target);
+                let left = (x * stride + across) as isize - padding.left() as isize;
+                copy_padded(source, left * self.shape.channels as isize + (k.start - index * run) as isize, target);
                 (x, y) = if x + 1 == output_width { (0, y + 1) } else { (x + 1, y) };
             }
         }

@@ -1,11 +1,12 @@
-//! Depthwise convolution, with its bias, residual and ReLU.
+//! Depthwise convolution, with its bias, residual and activation.
 
 use std::cell::Cell;
+use std::ops::Range;
 
+use super::activation::Epilogue;
 use super::isa::Isa;
-use super::lanes::{LANES, Lanes};
 use super::team;
-use super::vector::{Kernel, Vector};
+use super::vector::{Kernel, LANES, Vector, load};
 use crate::model::graph::{Affine, Depthwise, Shape, Window};
 
 /// Values in one task, rounded up to whole lines.
@@ -14,31 +15,26 @@ const TASK_VALUES: usize = 8192;
 pub(super) fn run(isa: Isa, filter: &Depthwise, from: Shape, to: Shape, inputs: &[&[f32]], output: &mut [f32]) {
     let line = to.width * to.channels;
     let (lines, zeros) = (TASK_VALUES.div_ceil(line), vec![0.0; from.width * from.channels]);
-    let floor = if filter.is_rectified { 0.0 } else { f32::NEG_INFINITY };
+    let (window, affine, epilogue) = (filter.window, &filter.affine, Epilogue::new(filter.activation.as_ref()));
     team::for_each(output.chunks_mut(lines * line).zip((0..).step_by(lines)), |(output, first)| {
-        for (output, y) in output.chunks_exact_mut(line).zip(first..) {
+        let mut rows = Vec::with_capacity(window.height);
+        for (pixels, y) in output.chunks_exact_mut(line).zip(first..) {
             let row = |ky: usize| {
-                let y = (y * filter.window.stride + ky).wrapping_sub(filter.window.padding);
+                let y = (y * window.stride + ky * window.dilation).wrapping_sub(window.padding.top());
                 if y < from.height { &inputs[0][y * zeros.len()..][..zeros.len()] } else { &zeros[..] }
             };
             let residual = inputs.get(1).map(|residual| &residual[y * line..][..line]);
-            if let Window { height: 3, width: 3, stride: 1, padding: 1 } = filter.window {
-                let (affine, rows) = (&filter.affine, [row(0), row(1), row(2)]);
-                let output = Cell::from_mut(output).as_slice_of_cells();
+            let (output, floor) = (Cell::from_mut(pixels).as_slice_of_cells(), epilogue.floor);
+            if window == Window::THREE_BY_THREE {
                 // SAFETY: it has no conditions.
-                unsafe { ThreeByThree { affine, rows, residual, floor, output }.run(isa) };
+                unsafe { ThreeByThree { affine, rows: [row(0), row(1), row(2)], residual, floor, output }.run(isa) };
             } else {
-                isa.vectorise(
-                    #[inline(always)]
-                    || {
-                        let sums: &mut [Lanes] = bytemuck::cast_slice_mut(output);
-                        any_window(filter, |ky| Lanes::all(row(ky)), sums);
-                        let added = Lanes::all(residual.unwrap_or_default());
-                        sums.iter_mut().zip(added).for_each(|(sum, &added)| *sum = *sum + added);
-                        sums.iter_mut().for_each(|sum| *sum = sum.at_least(floor));
-                    },
-                );
+                rows.clear();
+                rows.extend((0..window.height).map(row));
+                // SAFETY: it has no conditions.
+                unsafe { AnyWindow { affine, window, rows: &rows, residual, floor, output }.run(isa) };
             }
+            epilogue.finish(isa, pixels);
         }
     });
 }
@@ -89,19 +85,99 @@ impl Kernel for ThreeByThree<'_> {
     }
 }
 
-#[inline(always)]
-fn any_window<'a>(filter: &Depthwise, row: impl Fn(usize) -> &'a [Lanes], output: &mut [Lanes]) {
-    let (Window { width, stride, padding, .. }, chunks) = (filter.window, filter.affine.bias.len() / LANES);
-    output.chunks_exact_mut(chunks).for_each(|pixel| pixel.copy_from_slice(Lanes::all(&filter.affine.bias)));
-    for (tap, weights) in Lanes::all(&filter.affine.weight).chunks_exact(chunks).enumerate() {
-        let row = row(tap / width);
-        for (x, pixel) in output.chunks_exact_mut(chunks).enumerate() {
-            let Some(source) = (x * stride + tap % width).checked_sub(padding).and_then(|x| row.get(x * chunks..))
-            else {
-                continue;
+/// One line of output, from the line of input under each row of the window.
+struct AnyWindow<'a> {
+    affine: &'a Affine,
+    window: Window,
+    rows: &'a [&'a [f32]],
+    residual: Option<&'a [f32]>,
+    floor: f32,
+    output: &'a [Cell<f32>],
+}
+
+impl Kernel for AnyWindow<'_> {
+    #[inline(always)]
+    unsafe fn run_with<V: Vector>(&self) {
+        let (Window { width, stride, padding, dilation, .. }, channels) = (self.window, self.affine.bias.len());
+        let (input_width, output_width) = (self.rows[0].len() / channels, self.output.len() / channels);
+        assert!(channels.is_multiple_of(LANES) && self.affine.weight.len() == self.rows.len() * width * channels);
+        assert!(self.rows.iter().all(|row| row.len() == input_width * channels));
+        assert!(self.residual.is_none_or(|residual| residual.len() == self.output.len()));
+        let mut x = 0;
+        while x < output_width {
+            let left = (x * stride).wrapping_sub(padding.left());
+            let is_inside = |left: usize, kx: usize| left.wrapping_add(kx * dilation) < input_width;
+            let is_clear = |pixels: usize| {
+                x + pixels <= output_width && is_inside(left, 0) && is_inside(left + (pixels - 1) * stride, width - 1)
             };
-            for ((sum, &value), &weight) in pixel.iter_mut().zip(source).zip(weights) {
-                *sum = *sum + value * weight;
+            // SAFETY: by the assertions, and since only taps inside the line are given.
+            x += unsafe {
+                if is_clear(4) {
+                    self.by_channel::<V, 4, 2>(x, left, 0..width)
+                } else {
+                    let first = (0..width).find(|&kx| is_inside(left, kx)).unwrap_or(width);
+                    let end = (first..width).find(|&kx| !is_inside(left, kx)).unwrap_or(width);
+                    self.by_channel::<V, 1, 4>(x, left, first..end)
+                }
+            };
+        }
+    }
+}
+
+impl AnyWindow<'_> {
+    /// Writes `PIXELS` pixels from `x` on, and returns that number. `left` is where the first one's window starts.
+    ///
+    /// # Safety
+    /// `run_with`'s assertions must hold, and those pixels and `taps` of their windows must lie inside their lines.
+    #[inline(always)]
+    unsafe fn by_channel<V: Vector, const PIXELS: usize, const VECTORS: usize>(
+        &self,
+        x: usize,
+        left: usize,
+        taps: Range<usize>,
+    ) -> usize {
+        let channels = self.affine.bias.len();
+        let whole = channels - channels % (VECTORS * LANES);
+        // SAFETY: the caller's promise, and every tile's channels exist.
+        unsafe {
+            for channel in (0..whole).step_by(VECTORS * LANES) {
+                self.tile::<V, PIXELS, VECTORS>(x, left, taps.clone(), channel);
+            }
+            for channel in (whole..channels).step_by(LANES) {
+                self.tile::<V, PIXELS, 1>(x, left, taps.clone(), channel);
+            }
+        }
+        PIXELS
+    }
+
+    #[inline(always)]
+    unsafe fn tile<V: Vector, const PIXELS: usize, const VECTORS: usize>(
+        &self,
+        x: usize,
+        left: usize,
+        taps: Range<usize>,
+        channel: usize,
+    ) {
+        let (Window { width, stride, dilation, .. }, Affine { weight, bias }) = (self.window, self.affine);
+        let (channels, output) = (bias.len(), self.output.as_ptr().cast::<f32>().cast_mut());
+        // SAFETY: as `by_channel`. Cells may be written.
+        unsafe {
+            let mut sums = [load::<V, VECTORS>(bias.as_ptr().add(channel)); PIXELS];
+            for (ky, row) in self.rows.iter().enumerate() {
+                for kx in taps.clone() {
+                    let weights = load::<V, VECTORS>(weight.as_ptr().add((ky * width + kx) * channels + channel));
+                    let first = row.as_ptr().add(left.wrapping_add(kx * dilation) * channels + channel);
+                    for (pixel, sums) in sums.iter_mut().enumerate() {
+                        for (v, sum) in sums.iter_mut().enumerate() {
+                            *sum = V::load(first.add(pixel * stride * channels + v * LANES)).mul_add(weights[v], *sum);
+                        }
+                    }
+                }
+            }
+            for (pixel, sums) in sums.iter().enumerate() {
+                for (v, sum) in sums.iter().enumerate() {
+                    sum.finish(self.residual, self.floor, output, (x + pixel) * channels + channel + v * LANES);
+                }
             }
         }
     }

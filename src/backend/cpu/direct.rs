@@ -5,12 +5,13 @@
 
 use std::ops::Range;
 
+use super::activation::{Block, Epilogue};
 use super::buffer::{AlignedBuffer, LINE, SharedOutput, with_scratch};
 use super::direct_tile::{Panel, Tiles, Windows};
 use super::isa::Isa;
 use super::team;
 use super::vector::{Kernel, LANES};
-use crate::model::graph::{Activation, Filter, Shape, Window};
+use crate::model::graph::{Filter, Shape, Window};
 use crate::plan::Conv;
 
 /// Every band reads all the weights, so a dense layer's must stay in cache.
@@ -27,7 +28,7 @@ pub(super) struct DirectConv {
     weights: AlignedBuffer,
     band_lines: usize,
     task_panels: usize,
-    floor: f32,
+    epilogue: Epilogue,
     output: Shape,
 }
 
@@ -39,22 +40,23 @@ struct Source {
     pixel_pitch: usize,
     line_pitch: usize,
     windows: Windows,
+    /// Whether each row of a window is one run. With groups or dilation, each tap is.
+    has_whole_rows: bool,
 }
 
 impl DirectConv {
     pub fn suits(conv: &Conv, from: Shape) -> bool {
         let is_grouped = conv.filters.iter().any(|filter| filter.groups > 1);
         let is_small = conv.filters.iter().map(|filter| filter.weight.len()).sum::<usize>() <= MOST_DENSE_WEIGHTS;
-        let is_pointwise = conv.filters.iter().all(|filter| filter.window.height * filter.window.width == 1);
-        let has_plain_epilogue = conv.adapters.is_none() && Activation::as_floor(conv.activation).is_some();
-        has_plain_epilogue && (is_grouped || is_small && (is_pointwise || from.channels < LANES))
+        let is_pointwise = conv.filters.iter().all(|filter| filter.window.taps() == 1);
+        conv.adapters.is_none() && (is_grouped || is_small && (is_pointwise || from.channels < LANES))
     }
 
     /// `inputs` has the shape that each filter reads.
     pub fn new(conv: &Conv, inputs: &[Shape], output: Shape) -> Self {
-        let pixel_products: usize = conv.filters.iter().map(|filter| filter.weight.len() / filter.groups).sum();
+        let pixel_products: usize = conv.filters.iter().map(|filter| filter.weight.len()).sum();
         let band_pixels = (TASK_PRODUCTS / pixel_products).next_power_of_two().max(LEAST_BAND_PIXELS);
-        let is_padded = conv.filters.iter().any(|filter| filter.window.padding > 0);
+        let is_padded = conv.filters.iter().any(|filter| filter.window.is_padded());
         let least_lines = if is_padded { LEAST_PADDED_LINES } else { 1 };
         let band_lines = band_pixels.div_ceil(output.width).max(least_lines).min(output.height);
         let band = Shape { height: band_lines, ..output };
@@ -66,17 +68,16 @@ impl DirectConv {
         for channels in panel_channels(&conv.filters, output.channels) {
             let start = packed.len();
             packed.extend(&conv.bias[channels.clone()]);
-            let spans = (0..sources.len()).map(|index| {
-                sources[index].pack(&values[index], conv.filters[index].groups, channels.clone(), &mut packed)
-            });
+            let spans = (0..sources.len())
+                .map(|index| sources[index].pack(&conv.filters[index], &values[index], channels.clone(), &mut packed));
             panels.push(Panel { spans: spans.collect(), channels, weights: start..packed.len() });
         }
         let mut weights = AlignedBuffer::zeroed(packed.len());
         weights.copy_from_slice(&packed);
 
         let task_panels = (TASK_PRODUCTS * panels.len()).div_ceil(band.pixels() * pixel_products);
-        let floor = Activation::as_floor(conv.activation).expect("`suits` takes no other activation");
-        Self { sources, panels, weights, band_lines, task_panels, floor, output }
+        let epilogue = Epilogue::new(conv.activation.as_ref());
+        Self { sources, panels, weights, band_lines, task_panels, epilogue, output }
     }
 
     pub fn run(&self, isa: Isa, inputs: &[&[f32]], residual: Option<&[f32]>, output: &mut [f32]) {
@@ -104,11 +105,16 @@ impl DirectConv {
                         output: output.at(start),
                         pitch: channels,
                         pixels: lines.len() * width,
-                        floor: self.floor,
+                        floor: self.epilogue.floor,
                     };
+                    let (corner, channels) = (output.at(start + panel.channels.start), panel.channels.clone());
                     // SAFETY: `Source::new` lists windows in rising order, the lengths were asserted above, and no other
                     // thread has this panel of this band.
-                    unsafe { tiles.run(isa) };
+                    unsafe {
+                        tiles.run(isa);
+                        self.epilogue
+                            .finish_block(isa, Block { corner, pitch: tiles.pitch, pixels: tiles.pixels, channels });
+                    }
                 }
             });
         });
@@ -126,51 +132,54 @@ fn panel_channels(filters: &[Filter], channels: usize) -> Vec<Range<usize>> {
 
 impl Source {
     fn new(filter: &Filter, shape: Shape, band: Shape) -> Self {
-        let Window { height, width, stride, padding } = filter.window;
+        let Window { height, width, stride, padding, dilation } = filter.window;
         // A panel reads a little of many pixels, which an odd number of lines keeps in different cache sets.
-        let is_spaced = padding > 0 && filter.groups > 1 && shape.channels.is_multiple_of(2 * LINE);
+        let is_spaced = filter.window.is_padded() && filter.groups > 1 && shape.channels.is_multiple_of(2 * LINE);
         let pixel_pitch = shape.channels + if is_spaced { LINE } else { 0 };
-        let line_pitch = (shape.width + 2 * padding) * pixel_pitch;
+        let line_pitch = (shape.width + padding.columns.iter().sum::<usize>()) * pixel_pitch;
         let grid = |rows: usize, columns: usize, step: usize| {
             (0..rows * columns).map(|i| step * (i / columns * line_pitch + i % columns * pixel_pitch)).collect()
         };
-        // Without groups, each row of a window is one run.
-        let runs = grid(height, if filter.groups > 1 { width } else { 1 }, 1);
+        let has_whole_rows = filter.groups == 1 && dilation == 1;
+        let runs = grid(height, if has_whole_rows { 1 } else { width }, dilation);
         let windows = Windows { origins: grid(band.height, band.width, stride), runs };
-        Self { shape, window: filter.window, pixel_pitch, line_pitch, windows }
+        Self { shape, window: filter.window, pixel_pitch, line_pitch, windows, has_whole_rows }
     }
 
-    /// Appends one panel's share of `[out][in][ky][kx]` weights, and returns the span of each run that it reads.
-    fn pack(&self, weights: &[f32], groups: usize, outputs: Range<usize>, packed: &mut Vec<f32>) -> Range<usize> {
-        let (channels, taps) = (self.shape.channels, self.window.height * self.window.width);
-        let (group_inputs, group_outputs) = (channels / groups, weights.len() / (channels * taps) / groups);
-        let inputs = outputs.start / group_outputs * group_inputs..outputs.end.div_ceil(group_outputs) * group_inputs;
+    /// Appends one panel's share of a filter's weights, and returns the span of each run that it reads.
+    fn pack(&self, filter: &Filter, weights: &[f32], outputs: Range<usize>, packed: &mut Vec<f32>) -> Range<usize> {
+        let (taps, groups): (_, Vec<_>) =
+            (self.window.taps(), outputs.clone().map(|it| filter.inputs_of(it)).collect());
+        let inputs = groups[0].start..groups[groups.len() - 1].end;
         for tap in 0..taps {
             for input in inputs.clone() {
-                packed.extend(outputs.clone().map(|output| weights[(output * channels + input) * taps + tap]));
+                packed.extend(outputs.clone().zip(&groups).map(|(output, group)| {
+                    let place = || (output * group.len() + input - group.start) * taps + tap;
+                    if group.contains(&input) { weights[place()] } else { 0.0 }
+                }));
             }
         }
-        if groups > 1 { inputs } else { 0..self.window.width * channels }
+        if self.has_whole_rows { 0..self.window.width * self.shape.channels } else { inputs }
     }
 
     fn scratch_len(&self, output_lines: usize) -> usize {
-        let Window { height, stride, padding, .. } = self.window;
-        if padding == 0 { 0 } else { ((output_lines - 1) * stride + height) * self.line_pitch }
+        let lines = (output_lines - 1) * self.window.stride + self.window.span(self.window.height);
+        if self.window.is_padded() { lines * self.line_pitch } else { 0 }
     }
 
     /// The map that holds the windows of the band that starts at `first_line` of the output.
     fn band<'a>(&self, input: &'a [f32], first_line: usize, scratch: &'a mut [f32]) -> &'a [f32] {
         let (Window { stride, padding, .. }, Shape { height, width, channels }) = (self.window, self.shape);
-        if padding == 0 {
+        if !self.window.is_padded() {
             return &input[first_line * stride * self.line_pitch..];
         }
         for (target, y) in scratch.chunks_exact_mut(self.line_pitch).zip(first_line * stride..) {
-            let Some(y) = y.checked_sub(padding).filter(|&y| y < height) else {
+            let Some(y) = y.checked_sub(padding.top()).filter(|&y| y < height) else {
                 target.fill(0.0);
                 continue;
             };
             let line = &input[y * width * channels..][..width * channels];
-            let (left, rest) = target.split_at_mut(padding * self.pixel_pitch);
+            let (left, rest) = target.split_at_mut(padding.left() * self.pixel_pitch);
             let (inside, right) = rest.split_at_mut(width * self.pixel_pitch);
             left.fill(0.0);
             right.fill(0.0);

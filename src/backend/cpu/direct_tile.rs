@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::vector::{Kernel, LANES, Vector};
+use super::vector::{Kernel, LANES, Vector, load};
 
 /// Where the windows of a band of output pixels lie in what one filter reads.
 pub(super) struct Windows {
@@ -110,19 +110,5 @@ impl Tiles<'_> {
                 }
             }
         }
-    }
-}
-
-/// # Safety
-/// As [`Vector::load`], for `VECTORS` in a row.
-#[inline(always)]
-unsafe fn load<V: Vector, const VECTORS: usize>(source: *const f32) -> [V; VECTORS] {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let mut vectors = [V::splat(0.0); VECTORS];
-        for (index, vector) in vectors.iter_mut().enumerate() {
-            *vector = V::load(source.add(index * LANES));
-        }
-        vectors
     }
 }

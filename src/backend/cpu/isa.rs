@@ -105,6 +105,11 @@ pub(super) fn sigmoid(x: f32) -> f32 {
     1.0 / (1.0 + exp2((-std::f32::consts::LOG2_E * x).clamp(-60.0, 60.0)))
 }
 
+#[inline(always)]
+pub(super) fn hard_sigmoid(x: f32) -> f32 {
+    (x * (1.0 / 6.0) + 0.5).clamp(0.0, 1.0)
+}
+
 /// e^x for x at most 0.
 #[inline(always)]
 pub(super) fn decay(x: f32) -> f32 {

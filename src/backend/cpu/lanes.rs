@@ -12,12 +12,6 @@ pub(super) use super::vector::LANES;
 pub(super) struct Lanes(pub [f32; LANES]);
 
 impl Lanes {
-    /// The length is a multiple of 8.
-    #[inline(always)]
-    pub fn all(values: &[f32]) -> &[Self] {
-        bytemuck::cast_slice(values.as_chunks::<LANES>().0)
-    }
-
     #[inline(always)]
     pub fn at_least(self, floor: f32) -> Self {
         self.combine(Self([floor; LANES]), at_least)

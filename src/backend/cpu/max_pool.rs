@@ -6,19 +6,20 @@ use crate::model::graph::{Shape, Window};
 
 /// A line of output at a time: down the window's rows first, which are long runs, and then across.
 pub(super) fn run(isa: Isa, window: Window, from: Shape, to: Shape, input: &[f32], output: &mut [f32]) {
-    let covered = |index: usize, kernel: usize, size: usize| {
+    let covered = |index: usize, kernel: usize, before: usize, size: usize| {
         let start = index * window.stride;
-        start.saturating_sub(window.padding)..size.min(start + kernel - window.padding)
+        start.saturating_sub(before)..size.min(start + kernel - before)
     };
     let (channels, line) = (to.channels, from.width * to.channels);
     team::for_each(output.chunks_mut(to.width * channels).enumerate(), |(y, output)| {
         isa.vectorise(
             #[inline(always)]
             || {
-                let (rows, mut columns) = (covered(y, window.height, from.height), vec![0.0; line]);
+                let (rows, mut columns) =
+                    (covered(y, window.height, window.padding.top(), from.height), vec![0.0; line]);
                 largest(&input[rows.start * line..rows.end * line], &mut columns);
                 for (x, pixel) in output.chunks_exact_mut(channels).enumerate() {
-                    let taps = covered(x, window.width, from.width);
+                    let taps = covered(x, window.width, window.padding.left(), from.width);
                     largest(&columns[taps.start * channels..taps.end * channels], pixel);
                 }
             },

@@ -3,6 +3,7 @@
 //! Operators work on one image, which keeps its maps in cache, and split into tasks. Images of a batch are tasks too,
 //! so a lone image and a full batch both keep every thread busy. No sum's order depends on the number of threads.
 
+mod activation;
 mod attention;
 mod buffer;
 mod cfd;

@@ -27,7 +27,7 @@ impl CpuOperator {
                 Box::new(move |inputs, output, _| packed.run(isa, inputs, extra.residual(inputs), output))
             }
             Operator::Conv(conv) => {
-                let packed = PackedConv::new(&conv.filters, &shapes, &conv.bias, conv.activation, to);
+                let packed = PackedConv::new(&conv.filters, &shapes, &conv.bias, conv.activation.as_ref(), to);
                 let (extra, lora) = (conv.extra_inputs(), conv.adapters.map(|adapters| Lora::new(&adapters, from, to)));
                 Box::new(move |inputs, output, _| {
                     let residual = extra.residual(inputs);
@@ -36,15 +36,20 @@ impl CpuOperator {
                     packed.run(isa, inputs, addend.as_deref().or(residual), output);
                 })
             }
-            Operator::Tokens { offsets } => {
-                Box::new(move |inputs, output, _| tokens::assemble(&offsets, inputs[0], output))
+            Operator::Tokens(offsets) => {
+                Box::new(move |inputs, output, row| tokens::assemble(&offsets, to.channels, row, inputs[0], output))
             }
             Operator::LayerNorm { affine, epsilon } => {
                 Box::new(move |inputs, output, _| tokens::layer_norm(isa, &affine, epsilon, inputs[0], output))
             }
-            Operator::Attention => Box::new(move |inputs, output, _| attention::run(isa, to, inputs[0], output)),
-            Operator::ClassToken { .. } => {
-                Box::new(move |inputs, output, _| output.copy_from_slice(&inputs[0][..to.channels]))
+            Operator::Attention { head_size } => {
+                Box::new(move |inputs, output, _| attention::run(isa, to, head_size, inputs[0], output))
+            }
+            Operator::Select { tokens, .. } => {
+                Box::new(move |inputs, output, _| tokens::select(&tokens, inputs[0], output))
+            }
+            Operator::NormaliseImage { norm, .. } => {
+                Box::new(move |inputs, output, _| rescale::normalise_image(isa, &norm, inputs[0], output))
             }
             Operator::Route(router) => Box::new(move |inputs, output, _| lora::route(isa, &router, inputs[0], output)),
             Operator::MaxPool(window) => {
@@ -70,11 +75,9 @@ impl CpuOperator {
             Operator::Standardise(norm) => {
                 Box::new(move |inputs, output, _| rescale::standardise(isa, &norm, inputs[0], output))
             }
-            Operator::Gate(excitation) => {
-                Box::new(move |inputs, output, _| rescale::gate(isa, &excitation, inputs[0], output))
-            }
-            Operator::Rescale { is_rectified } => {
-                Box::new(move |inputs, output, _| rescale::apply(isa, is_rectified, inputs, output))
+            Operator::Gate(gate) => Box::new(move |inputs, output, _| rescale::gate(isa, &gate, inputs[0], output)),
+            Operator::Rescale(activation) => {
+                Box::new(move |inputs, output, _| rescale::apply(isa, activation.as_ref(), inputs, output))
             }
             Operator::Gram => Box::new(move |inputs, output, _| non_local::gram(isa, to.channels, inputs[0], output)),
             Operator::Spread => {

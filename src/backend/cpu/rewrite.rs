@@ -2,6 +2,7 @@
 
 use super::isa::Isa;
 use super::team;
+use super::vector::LANES;
 
 /// Values in one task of a pass that rewrites a map.
 const TASK_VALUES: usize = 16_384;
@@ -9,9 +10,9 @@ const TASK_VALUES: usize = 16_384;
 /// A loop over fewer values than this spends most of its time starting and ending.
 const LONG_ROW: usize = 256;
 
-/// The length of enough whole pixels to make a long loop.
+/// The length of enough whole pixels to make a long loop of whole vectors.
 pub(super) fn long_row(channels: usize) -> usize {
-    LONG_ROW.next_multiple_of(channels)
+    LONG_ROW.next_multiple_of(if channels.is_multiple_of(LANES) { channels } else { channels * LANES })
 }
 
 /// Calls `write(offset, pixel)` for every pixel of `output`, in parallel and vectorised. If `channels` is a

@@ -1,6 +1,7 @@
 //! What several operators learn of a map's channels: their moments, and the gates that their means open.
 
-use super::isa::{Isa, at_least, dot, sigmoid};
+use super::activation;
+use super::isa::{Isa, at_least, dot, hard_sigmoid, sigmoid};
 use super::rewrite::long_row;
 use super::team;
 use crate::model::graph::Excitation;
@@ -9,6 +10,22 @@ use crate::model::graph::Excitation;
 pub(super) struct Moments {
     pub mean: f32,
     pub variance: f32,
+}
+
+impl Moments {
+    /// Of the union of sets of one size.
+    pub fn pooled(parts: impl Iterator<Item = Self> + Clone) -> Self {
+        let count = parts.clone().count() as f64;
+        let mean = parts.clone().map(|part| f64::from(part.mean)).sum::<f64>() / count;
+        let spread: f64 = parts.map(|part| f64::from(part.variance) + (f64::from(part.mean) - mean).powi(2)).sum();
+        Self { mean: mean as f32, variance: (spread / count) as f32 }
+    }
+
+    /// The scale and shift that standardise a value, and then apply `weight` and `bias`.
+    pub fn line(self, weight: f32, bias: f32, epsilon: f32) -> (f32, f32) {
+        let scale = weight / (self.variance + epsilon).sqrt();
+        (scale, bias - scale * self.mean)
+    }
 }
 
 /// Each channel's mean over the pixels.
@@ -35,8 +52,15 @@ pub(super) fn means(isa: Isa, input: &[f32], channels: usize) -> Vec<f32> {
 }
 
 pub(super) fn measure_as_it_is(isa: Isa, input: &[f32], channels: usize) -> Vec<Moments> {
-    let middle_pixel = &input[input.len() / channels / 2 * channels..][..channels];
-    measure(isa, input, middle_pixel, |_| |_, x| x)
+    /// Pixels with fewer channels are measured several at a time, to make a loop of whole vectors.
+    const LEAST_ROW: usize = 64;
+    let pixels = input.len() / channels;
+    let row = channels * LEAST_ROW.div_ceil(channels).next_power_of_two().min(1 << pixels.trailing_zeros());
+    let columns = measure(isa, input, &input[input.len() / row / 2 * row..][..row], |_| |_, x| x);
+    if row == channels {
+        return columns;
+    }
+    (0..channels).map(|c| Moments::pooled(columns[c..].iter().step_by(channels).copied())).collect()
 }
 
 /// Each channel's moments of transform(channel, x) over the pixels. Sums are taken about a pivot near the data, because
@@ -85,18 +109,30 @@ fn add_deviations(pixels: &[f32], pivots: &[f32], partial: &mut [f32], transform
 }
 
 pub(super) fn excite(isa: Isa, excitation: &Excitation, means: &[f32]) -> Vec<f32> {
-    /// Hidden units in one task, which gives their share of every logit.
+    /// Hidden units in one task.
     const UNITS: usize = 16;
-    let (Excitation { squeeze, expand }, channels) = (excitation, means.len());
-    let mut shares = vec![0.0; squeeze.bias.len().div_ceil(UNITS) * channels];
-    team::for_each(shares.chunks_mut(channels).zip((0..).step_by(UNITS)), |(share, first)| {
+    let (Excitation { squeeze, expand, .. }, channels) = (excitation, means.len());
+    let mut hidden = squeeze.bias.clone();
+    team::for_each(hidden.chunks_mut(UNITS).zip(squeeze.weight.chunks(UNITS * channels)), |(units, rows)| {
         isa.vectorise(
             #[inline(always)]
             || {
-                for unit in first..squeeze.bias.len().min(first + UNITS) {
-                    let row = unit * channels..(unit + 1) * channels;
-                    let hidden = at_least(dot(&squeeze.weight[row.clone()], means) + squeeze.bias[unit], 0.0);
-                    share.iter_mut().zip(&expand.weight[row]).for_each(|(logit, weight)| *logit += weight * hidden);
+                for (unit, row) in units.iter_mut().zip(rows.chunks(channels)) {
+                    *unit += dot(row, means);
+                }
+            },
+        );
+    });
+    activation::apply(isa, &excitation.activation, &mut hidden);
+    // Each task gives its units' share of every logit.
+    let mut shares = vec![0.0; hidden.len().div_ceil(UNITS) * channels];
+    let tasks = hidden.chunks(UNITS).zip(expand.weight.chunks(UNITS * channels));
+    team::for_each(shares.chunks_mut(channels).zip(tasks), |(share, (units, rows))| {
+        isa.vectorise(
+            #[inline(always)]
+            || {
+                for (unit, row) in units.iter().zip(rows.chunks(channels)) {
+                    share.iter_mut().zip(row).for_each(|(logit, weight)| *logit += weight * unit);
                 }
             },
         );
@@ -105,5 +141,9 @@ pub(super) fn excite(isa: Isa, excitation: &Excitation, means: &[f32]) -> Vec<f3
     for share in shares.chunks(channels) {
         logits.iter_mut().zip(share).for_each(|(logit, part)| *logit += part);
     }
-    logits.into_iter().map(sigmoid).collect()
+    if excitation.is_hard {
+        logits.into_iter().map(hard_sigmoid).collect()
+    } else {
+        logits.into_iter().map(sigmoid).collect()
+    }
 }

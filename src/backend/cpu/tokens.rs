@@ -2,11 +2,24 @@
 
 use super::isa::{Isa, sum_of};
 use super::rewrite::for_each_pixel;
-use crate::model::graph::Affine;
+use crate::model::graph::{Affine, Tokens};
 
-pub(super) fn assemble(offsets: &[f32], patches: &[f32], output: &mut [f32]) {
-    output.copy_from_slice(offsets);
-    output[offsets.len() - patches.len()..].iter_mut().zip(patches).for_each(|(value, patch)| *value += patch);
+pub(super) fn assemble(tokens: &Tokens, channels: usize, domain_row: usize, patches: &[f32], output: &mut [f32]) {
+    output.copy_from_slice(&tokens.offsets);
+    output[tokens.offsets.len() - patches.len()..].iter_mut().zip(patches).for_each(|(value, patch)| *value += patch);
+    for token in output.chunks_mut(channels).take(tokens.offset_tokens) {
+        token
+            .iter_mut()
+            .zip(&tokens.domain_offsets[domain_row * channels..])
+            .for_each(|(value, offset)| *value += offset);
+    }
+}
+
+pub(super) fn select(tokens: &[usize], input: &[f32], output: &mut [f32]) {
+    let channels = output.len() / tokens.len();
+    for (target, token) in output.chunks_mut(channels).zip(tokens) {
+        target.copy_from_slice(&input[token * channels..][..channels]);
+    }
 }
 
 /// The variance is taken about the mean, so an outlier costs no precision.

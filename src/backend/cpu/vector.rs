@@ -28,6 +28,20 @@ pub(super) trait Vector: Copy {
     }
 }
 
+/// # Safety
+/// As [`Vector::load`], for `VECTORS` in a row.
+#[inline(always)]
+pub(super) unsafe fn load<V: Vector, const VECTORS: usize>(source: *const f32) -> [V; VECTORS] {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mut vectors = [V::splat(0.0); VECTORS];
+        for (index, vector) in vectors.iter_mut().enumerate() {
+            *vector = V::load(source.add(index * LANES));
+        }
+        vectors
+    }
+}
+
 /// An inner loop that is written once for the registers of every instruction set.
 pub(super) trait Kernel {
     /// Must be `#[inline(always)]`, as must what it calls.

@@ -1,12 +1,13 @@
 //! 3×3 convolution by Winograd's F(4×4, 3×3): 36 products for each 4×4 patch of output, in place of 144.
 //!
 //! A thread transforms a few patches of the input. For each group of output channels that it draws, it runs one small
-//! matrix product at each of the 36 points, and transforms those sums back with bias, residual and ReLU.
+//! matrix product at each of the 36 points, and transforms those sums back with bias, residual and activation.
 
 use std::ops::Range;
 
 use rayon::prelude::*;
 
+use super::activation::{Block, Epilogue};
 use super::buffer::{AlignedBuffer, LINE, SharedOutput, with_scratch};
 use super::gemm::{self, PANEL, ROW_PITCH, Strip, TILE_ROWS};
 use super::isa::Isa;
@@ -14,7 +15,7 @@ use super::lanes::{LANES, Lanes};
 use super::team;
 use super::vector::Kernel;
 use super::winograd_transform::{self as transform, PATCH, SPAN};
-use crate::model::graph::{Activation, Shape, Window};
+use crate::model::graph::{Shape, Window};
 use crate::plan::Conv;
 
 const POINTS: usize = SPAN * SPAN;
@@ -32,7 +33,7 @@ pub(super) struct WinogradConv {
     /// Stretches of the input channels.
     passes: Vec<Range<usize>>,
     bias: Vec<f32>,
-    floor: f32,
+    epilogue: Epilogue,
     from: Shape,
 }
 
@@ -42,17 +43,16 @@ fn patches_of(shape: Shape) -> usize {
 
 impl WinogradConv {
     pub fn suits(conv: &Conv, from: Shape) -> bool {
-        let is_plain_3x3 = matches!(conv.filters[0].window, Window { height: 3, width: 3, stride: 1, padding: 1 });
-        let is_alone = conv.filters.len() == 1 && Activation::as_floor(conv.activation).is_some();
+        let is_lone_3x3 = matches!(&conv.filters[..], [filter] if filter.window == Window::THREE_BY_THREE);
         // It multiplies the zeros between groups too, and with more groups that costs more than it saves.
         let is_dense = conv.filters[0].groups <= 2;
-        is_plain_3x3 && is_alone && is_dense && from.channels.is_multiple_of(LANES) && patches_of(from) >= BLOCK
+        is_lone_3x3 && is_dense && from.channels.is_multiple_of(LANES) && patches_of(from) >= BLOCK
     }
 
     pub fn new(conv: &Conv, from: Shape, isa: Isa) -> Self {
         let passes = gemm::passes(from.channels);
         let mut weights = AlignedBuffer::zeroed(POINTS * from.channels * conv.bias.len().next_multiple_of(PANEL));
-        let filters = AlignedBuffer::values_of(&conv.filters[0].weight);
+        let filters = AlignedBuffer::values_of(&conv.filters[0].spread_over(from.channels).weight);
         let groups =
             weights.par_chunks_mut(POINTS * from.channels * GROUP).zip(filters.par_chunks(GROUP * from.channels * 9));
         groups.for_each(|(packed, filters)| {
@@ -61,13 +61,7 @@ impl WinogradConv {
                 || pack_group(filters.as_chunks().0, from.channels, &passes, packed),
             );
         });
-        Self {
-            weights,
-            passes,
-            bias: conv.bias.clone(),
-            floor: Activation::as_floor(conv.activation).expect("`suits` takes no other activation"),
-            from,
-        }
+        Self { weights, passes, bias: conv.bias.clone(), epilogue: Epilogue::new(conv.activation.as_ref()), from }
     }
 
     pub fn run(&self, isa: Isa, inputs: &[&[f32]], output: &mut [f32]) {
@@ -85,7 +79,7 @@ impl WinogradConv {
                         for group in groups {
                             self.multiply(isa, group, patches.len(), points, sums);
                             // SAFETY: the length was asserted above, and no other task has these patches and group.
-                            unsafe { self.finish(group, patches.clone(), sums, inputs.get(1).copied(), &output) };
+                            unsafe { self.finish(isa, group, patches.clone(), sums, inputs.get(1).copied(), &output) };
                         }
                     },
                 );
@@ -155,6 +149,7 @@ impl WinogradConv {
     #[inline(always)]
     unsafe fn finish(
         &self,
+        isa: Isa,
         group: usize,
         patches: Range<usize>,
         sums: &[f32],
@@ -177,11 +172,18 @@ impl WinogradConv {
                         if let Some(residual) = residual {
                             value = value + Lanes::load(&residual[offset..]);
                         }
-                        let finished = (value + bias).at_least(self.floor);
+                        let finished = (value + bias).at_least(self.epilogue.floor);
                         // SAFETY: the pixel is inside the map, and the channels are the caller's.
                         unsafe { output.at(offset).cast::<[f32; LANES]>().write(finished.0) };
                     },
                 );
+            }
+            for line in pixels.as_chunks::<PATCH>().0 {
+                let (Some(first), channels) = (line[0], self.channels_of(group)) else { break };
+                let (corner, pitch) = (output.at(first * self.bias.len() + channels.start), self.bias.len());
+                let block = Block { corner, pitch, pixels: line.iter().flatten().count(), channels };
+                // SAFETY: as above.
+                unsafe { self.epilogue.finish_block(isa, block) };
             }
         }
     }

@@ -1,14 +1,27 @@
 //! The truth for each operator: plain loops in f64, over one image.
 
-use crate::model::graph::{Activation, Excitation, Norm, Pooling, Shape, Statistics, Window};
+use crate::model::graph::{Activation, Excitation, Gate, InstanceNorm, Norm, Pooling, Shape, Statistics, Window};
 use crate::plan::{Conv, Operator, Step, route, table};
 
 fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
 }
 
-fn rectified(is_rectified: bool, x: f64) -> f64 {
-    if is_rectified { x.max(0.0) } else { x }
+fn ramp(x: f64) -> f64 {
+    (x + 3.0).clamp(0.0, 6.0) / 6.0
+}
+
+fn activated(activation: Option<&Activation>, channel: usize, x: f64) -> f64 {
+    match activation {
+        None => x,
+        Some(Activation::Relu) => x.max(0.0),
+        Some(Activation::Relu6) => x.clamp(0.0, 6.0),
+        Some(Activation::Leaky(slopes)) => x.max(0.0) + f64::from(slopes[channel]) * x.min(0.0),
+        Some(&Activation::Elu { alpha }) => x.max(0.0) + f64::from(alpha) * x.min(0.0).exp_m1(),
+        Some(Activation::Gelu) => x * normal_share_below(x),
+        Some(&Activation::Swish { linear, cubic }) => x * sigmoid(f64::from(linear) * x + f64::from(cubic) * x.powi(3)),
+        Some(Activation::HardSwish) => x * ramp(x),
+    }
 }
 
 fn wide(values: &[f32]) -> Vec<f64> {
@@ -18,8 +31,9 @@ fn wide(values: &[f32]) -> Vec<f64> {
 /// (ky, kx, index of the input pixel) for the taps of one output pixel that lie inside the input.
 fn taps(window: Window, from: Shape, to: Shape, pixel: usize) -> impl Iterator<Item = (usize, usize, usize)> {
     (0..window.height).flat_map(move |ky| (0..window.width).map(move |kx| (ky, kx))).filter_map(move |(ky, kx)| {
-        let y = (pixel / to.width * window.stride + ky).checked_sub(window.padding).filter(|&y| y < from.height)?;
-        let x = (pixel % to.width * window.stride + kx).checked_sub(window.padding).filter(|&x| x < from.width)?;
+        let Window { stride, padding, dilation, .. } = window;
+        let y = (pixel / to.width * stride + ky * dilation).checked_sub(padding.top()).filter(|&y| y < from.height)?;
+        let x = (pixel % to.width * stride + kx * dilation).checked_sub(padding.left()).filter(|&x| x < from.width)?;
         Some((ky, kx, y * from.width + x))
     })
 }
@@ -48,15 +62,43 @@ fn gated([scale, shift, gate_scale, gate_shift]: [f64; 4], x: f64) -> f64 {
     (scale * x + shift) * sigmoid(gate_scale * x + gate_shift)
 }
 
-fn excite(Excitation { squeeze, expand }: &Excitation, means: &[f64]) -> Vec<f64> {
+fn excite(Excitation { squeeze, expand, activation, is_hard }: &Excitation, means: &[f64]) -> Vec<f64> {
     let (channels, units) = (means.len(), 0..squeeze.bias.len());
     let unit = |u: usize| {
         let sum: f64 = (0..channels).map(|c| f64::from(squeeze.weight[u * channels + c]) * means[c]).sum();
-        (sum + f64::from(squeeze.bias[u])).max(0.0)
+        activated(Some(activation), u, sum + f64::from(squeeze.bias[u]))
     };
     let hidden: Vec<_> = units.clone().map(unit).collect();
     let logit = |c: usize| units.clone().map(|u| f64::from(expand.weight[u * channels + c]) * hidden[u]).sum::<f64>();
-    (0..channels).map(|c| sigmoid(logit(c) + f64::from(expand.bias[c]))).collect()
+    (0..channels).map(|c| logit(c) + f64::from(expand.bias[c])).map(if *is_hard { ramp } else { sigmoid }).collect()
+}
+
+fn open(gate: &Gate, means: &[f64]) -> Vec<f64> {
+    match gate {
+        Gate::Excitation(excitation) => excite(excitation, means),
+        Gate::Context { affine, epsilon, groups } => {
+            let width = means.len() / groups;
+            let logit = |c: usize| {
+                let (mean, variance) = mean_and_variance(&means[c / width * width..][..width]);
+                let standard = (means[c] - mean) / (variance + f64::from(*epsilon)).sqrt();
+                standard * f64::from(affine.weight[c]) + f64::from(affine.bias[c])
+            };
+            (0..means.len()).map(logit).map(sigmoid).collect()
+        }
+    }
+}
+
+/// Each channel's scale and shift.
+fn standardising_lines(norm: &InstanceNorm, x: &[f64], channels: usize) -> Vec<Vec<f64>> {
+    let of_all = mean_and_variance(x);
+    let of_channel = |c: usize| {
+        let Some(&weight) = norm.affine.weight.get(c) else { return vec![1.0, 0.0] };
+        let own = mean_and_variance(&x[c..].iter().step_by(channels).copied().collect::<Vec<_>>());
+        let (mean, variance) = if norm.is_across_channels { of_all } else { own };
+        let scale = f64::from(weight) / (variance + f64::from(norm.epsilon)).sqrt();
+        vec![scale, f64::from(norm.affine.bias[c]) - scale * mean]
+    };
+    (0..channels).map(of_channel).collect()
 }
 
 fn convolve(conv: &Conv, step: &Step, inputs: &[Vec<f64>]) -> Vec<f64> {
@@ -77,21 +119,16 @@ fn convolve(conv: &Conv, step: &Step, inputs: &[Vec<f64>]) -> Vec<f64> {
         let (weights, window, from) = (wide(&filter.weight.values()), filter.window, value.shape);
         for (i, sum) in sums.iter_mut().enumerate() {
             for (ky, kx, pixel) in taps(window, from, to, i / to.channels) {
-                for c in 0..from.channels {
-                    let weight =
-                        weights[((i % to.channels * from.channels + c) * window.height + ky) * window.width + kx];
-                    *sum += weight * input[pixel * from.channels + c];
+                let (output, width) = (i % to.channels, from.channels / filter.groups);
+                for c in 0..width {
+                    let weight = weights[((output * width + c) * window.height + ky) * window.width + kx];
+                    *sum += weight * input[pixel * from.channels + output / (to.channels / filter.groups) * width + c];
                 }
             }
         }
     }
     let biased = sums.iter().zip(conv.bias.iter().cycle()).map(|(sum, &bias)| sum + f64::from(bias));
-    let activate = |x: f64| match conv.activation {
-        None => x,
-        Some(Activation::Relu) => x.max(0.0),
-        Some(Activation::Gelu) => x * normal_share_below(x),
-    };
-    biased.map(activate).collect()
+    biased.enumerate().map(|(i, x)| activated(conv.activation.as_ref(), i % to.channels, x)).collect()
 }
 
 /// The normal distribution's integral, by the midpoint rule.
@@ -105,17 +142,19 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
-fn attend(x: &[f64], channels: usize) -> Vec<f64> {
+fn attend(x: &[f64], channels: usize, size: usize) -> Vec<f64> {
     let tokens: Vec<_> = x.chunks(3 * channels).collect();
     let mut output = Vec::new();
-    for (query, head) in tokens.iter().flat_map(|token| (0..channels).step_by(64).map(move |head| (token, head))) {
-        let weights: Vec<_> =
-            tokens.iter().map(|key| (dot(&query[head..][..64], &key[channels + head..]) / 8.0).exp()).collect();
+    for (query, head) in tokens.iter().flat_map(|token| (0..channels).step_by(size).map(move |head| (token, head))) {
+        let weights: Vec<_> = tokens
+            .iter()
+            .map(|key| (dot(&query[head..][..size], &key[channels + head..]) / (size as f64).sqrt()).exp())
+            .collect();
         let mixed = |c: usize| {
             tokens.iter().zip(&weights).map(|(value, weight)| weight * value[2 * channels + head + c]).sum::<f64>()
         };
         let total: f64 = weights.iter().sum();
-        output.extend((0..64).map(|c| mixed(c) / total));
+        output.extend((0..size).map(|c| mixed(c) / total));
     }
     output
 }
@@ -166,7 +205,7 @@ pub fn run(step: &Step, inputs: &[&[f32]], domain_row: usize) -> Vec<f64> {
             .flat_map(|pixel| [pixel.iter().copied().fold(f64::MIN, f64::max), mean_and_variance(pixel).0])
             .collect(),
         Operator::SpatialMask { gate, is_complement } => each(&|i| {
-            let window = Window { height: 7, width: 7, stride: 1, padding: 3 };
+            let window = Window::square(7, 1, 3);
             let products = taps(window, from, from, i / channels).flat_map(|(ky, kx, pixel)| {
                 [0, 1].map(|plane| f64::from(gate.weight[plane * 49 + ky * 7 + kx]) * inputs[2][2 * pixel + plane])
             });
@@ -180,27 +219,28 @@ pub fn run(step: &Step, inputs: &[&[f32]], domain_row: usize) -> Vec<f64> {
             let sum: f64 = taps(window, from, to, i / channels)
                 .map(|(ky, kx, pixel)| weight(ky, kx) * x[pixel * channels + c])
                 .sum();
-            rectified(
-                filter.is_rectified,
+            activated(
+                filter.activation.as_ref(),
+                c,
                 sum + f64::from(filter.affine.bias[c]) + inputs.get(1).map_or(0.0, |residual| residual[i]),
             )
         }),
-        Operator::Standardise(norm) => {
-            let of_channel = |c: usize| {
-                let Some(&weight) = norm.affine.weight.get(c) else { return vec![1.0, 0.0] };
-                let (mean, variance) = mean_and_variance(&column(0, c));
-                let scale = f64::from(weight) / (variance + f64::from(norm.epsilon)).sqrt();
-                vec![scale, f64::from(norm.affine.bias[c]) - scale * mean]
-            };
-            table_of((0..channels).map(of_channel).collect())
+        Operator::Standardise(norm) => table_of(standardising_lines(norm, x, channels)),
+        Operator::NormaliseImage { norm, .. } => {
+            let lines = standardising_lines(norm, x, channels);
+            each(&|i| lines[i % channels][0] * x[i] + lines[i % channels][1])
         }
-        Operator::Gate(excitation) => {
+        Operator::Gate(gate) => {
             let means: Vec<_> = (0..channels).map(|c| mean_and_variance(&column(0, c)).0).collect();
-            [excite(excitation, &means), vec![0.0; channels]].concat()
+            [open(gate, &means), vec![0.0; channels]].concat()
         }
-        &Operator::Rescale { is_rectified } => each(&|i| {
+        Operator::Rescale(activation) => each(&|i| {
             let (scale, shift) = (inputs[1][i % channels], inputs[1][channels + i % channels]);
-            rectified(is_rectified, scale * x[i] + shift + inputs.get(2).map_or(0.0, |residual| residual[i]))
+            activated(
+                activation.as_ref(),
+                i % channels,
+                scale * x[i] + shift + inputs.get(2).map_or(0.0, |residual| residual[i]),
+            )
         }),
         Operator::Gram => each(&|i| {
             let width = to.channels;
@@ -221,11 +261,14 @@ pub fn run(step: &Step, inputs: &[&[f32]], domain_row: usize) -> Vec<f64> {
             let powers: Vec<_> = column(0, c).iter().map(|x| x.max(1e-6).powf(exponent.into())).collect();
             mean_and_variance(&powers).0.powf(1.0 / f64::from(exponent))
         }),
-        Operator::Tokens { offsets } => {
-            each(&|i| f64::from(offsets[i]) + i.checked_sub(channels).map_or(0.0, |i| x[i]))
-        }
-        Operator::ClassToken { .. } => x[..channels].to_vec(),
-        Operator::Attention => attend(x, to.channels),
+        Operator::Tokens(tokens) => each(&|i| {
+            let of_domain = (i / channels < tokens.offset_tokens)
+                .then(|| tokens.domain_offsets[domain_row * channels + i % channels]);
+            let patch = i.checked_sub(to.len() - from.len()).map_or(0.0, |i| x[i]);
+            f64::from(tokens.offsets[i]) + f64::from(of_domain.unwrap_or(0.0)) + patch
+        }),
+        Operator::Select { tokens, .. } => each(&|i| x[tokens[i / channels] * channels + i % channels]),
+        &Operator::Attention { head_size } => attend(x, to.channels, head_size),
         Operator::LayerNorm { affine, epsilon } => {
             let moments: Vec<_> = x.chunks(channels).map(mean_and_variance).collect();
             each(&|i| {

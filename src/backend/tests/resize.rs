@@ -43,7 +43,7 @@ fn the_resize_kernel_matches_the_host_bit_for_bit() {
         // With this mean and std the output is the level itself.
         let input = InputSpec { height: 31, width: 13, mean: [0.0; 3], std: [1.0 / 255.0; 3], resize };
         let shape = Shape { height: 31, width: 13, channels: 3 };
-        let resizer = Resizer::new(input, Cells::new(shape, Window { height: 3, width: 3, stride, padding: 1 }));
+        let resizer = Resizer::new(input, Cells::new(shape, Window::square(3, stride, 1)));
         let mut staged = vec![0; resizer.capacity(jobs.len())];
         let upload = context.reserve(staged.len()).unwrap();
         let used = resizer.stage(&jobs, &mut staged, upload, |_| Ok(Whereabouts::Host)).unwrap().bytes;

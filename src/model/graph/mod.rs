@@ -1,11 +1,18 @@
 //! A validated network: every shape is known, and every tensor fits its place.
 
+mod activation;
+mod window;
+
+pub(crate) use self::activation::Activation;
+pub(crate) use self::window::{Filter, Padding, Window};
 use crate::container::Tensor;
 
 pub(crate) const NORM_EPSILON: f32 = 1e-5;
 pub(crate) const GEM_FLOOR: f32 = 1e-6;
 pub(crate) const SPATIAL_KERNEL: usize = 7;
-pub(crate) const HEAD_SIZE: usize = 64;
+pub(crate) const USUAL_HEAD_SIZE: usize = 64;
+pub(crate) const MAX_HEAD_SIZE: usize = 128;
+pub(crate) const IMAGE_CHANNELS: usize = 3;
 pub(crate) const MAX_RANK: usize = 16;
 
 /// One image's feature map, channels last.
@@ -28,67 +35,6 @@ impl Shape {
 
     pub fn len(self) -> usize {
         self.pixels() * self.channels
-    }
-}
-
-/// How a convolution or pooling slides over its input.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Window {
-    pub height: usize,
-    pub width: usize,
-    pub stride: usize,
-    pub padding: usize,
-}
-
-impl Window {
-    /// A linear layer's.
-    pub const POINT: Self = Self { height: 1, width: 1, stride: 1, padding: 0 };
-
-    /// The output's shape, unless the window is larger than the padded input.
-    pub fn slide(self, input: Shape, channels: usize) -> Option<Shape> {
-        let steps = |size: usize, kernel| Some((size + 2 * self.padding).checked_sub(kernel)? / self.stride + 1);
-        Some(Shape { height: steps(input.height, self.height)?, width: steps(input.width, self.width)?, channels })
-    }
-
-    /// As [`slide`](Self::slide), with a last window that hangs over the edge if it starts inside the input.
-    pub fn slide_over_edge(self, input: Shape) -> Option<Shape> {
-        let whole = self.slide(input, input.channels)?;
-        let steps = |whole: usize, size: usize, kernel: usize| {
-            let leaves_a_rest = !(size + 2 * self.padding - kernel).is_multiple_of(self.stride);
-            whole + usize::from(leaves_a_rest && whole * self.stride < size + self.padding)
-        };
-        Some(Shape {
-            height: steps(whole.height, input.height, self.height),
-            width: steps(whole.width, input.width, self.width),
-            ..whole
-        })
-    }
-}
-
-#[derive(Clone)]
-pub(crate) struct Filter {
-    /// `[out][in][height][width]`
-    pub weight: Tensor,
-    pub window: Window,
-    /// Weights that join different groups are zeros, which a back end may skip.
-    pub groups: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Activation {
-    Relu,
-    Gelu,
-}
-
-impl Activation {
-    /// The least value that `activation` lets through, if a lower bound is all that it is.
-    pub fn as_floor(activation: Option<Self>) -> Option<f32> {
-        match activation {
-            None => Some(f32::NEG_INFINITY),
-            Some(Self::Relu) => Some(0.0),
-            Some(Self::Gelu) => None,
-        }
     }
 }
 
@@ -163,13 +109,28 @@ pub(crate) enum Statistics {
     Folded(Affine),
 }
 
-/// Squeeze and excitation: sigmoid(expand(relu(squeeze(means)))).
+/// Squeeze and excitation: sigmoid(expand(activation(squeeze(means)))).
 #[derive(Clone)]
 pub(crate) struct Excitation {
     /// Its weight is `[hidden][channels]`.
     pub squeeze: Affine,
     /// Its weight is `[hidden][channels]` too: the transpose of PyTorch's, so that channels are contiguous.
     pub expand: Affine,
+    pub activation: Activation,
+    /// Whether the sigmoid is a ramp from -3 to 3.
+    pub is_hard: bool,
+}
+
+/// What turns a map's channel means into a factor for each channel.
+#[derive(Clone)]
+pub(crate) enum Gate {
+    Excitation(Excitation),
+    /// The sigmoid of their group norm.
+    Context {
+        affine: Affine,
+        epsilon: f32,
+        groups: usize,
+    },
 }
 
 #[derive(Clone)]
@@ -193,7 +154,7 @@ pub(crate) struct Depthwise {
     pub window: Window,
     /// Its weight is `[height][width][channels]`.
     pub affine: Affine,
-    pub is_rectified: bool,
+    pub activation: Option<Activation>,
 }
 
 /// Instance norm of as many leading channels as `affine` has. The others pass unchanged.
@@ -201,6 +162,19 @@ pub(crate) struct Depthwise {
 pub(crate) struct InstanceNorm {
     pub affine: Affine,
     pub epsilon: f32,
+    /// Whether all channels share one mean and variance. `affine` then covers them all.
+    pub is_across_channels: bool,
+}
+
+/// What is added to the patches, once rows of zeros stand before them for the class token and its like.
+#[derive(Clone)]
+pub(crate) struct Tokens {
+    /// The position embeddings, with those leading tokens added to theirs.
+    pub offsets: Vec<f32>,
+    /// `[row][channel]`: the mean path, then each domain.
+    pub domain_offsets: Vec<f32>,
+    /// How many tokens, from the first, take their domain's offset.
+    pub offset_tokens: usize,
 }
 
 /// How each channel's pixels become one number.
@@ -217,27 +191,16 @@ pub(crate) enum Op {
     MaxPool(Window),
     Cfd(Box<Cfd>),
     Depthwise(Depthwise),
-    InstanceNorm {
-        norm: InstanceNorm,
-        is_rectified: bool,
-    },
-    Gate(Excitation),
+    InstanceNorm { norm: InstanceNorm, activation: Option<Activation> },
+    Gate { gate: Gate, activation: Option<Activation> },
     NonLocal,
     Concat,
     Pool(Pooling),
-    /// `offsets` are the position embeddings, with the class token added to the first.
-    Tokens {
-        offsets: Vec<f32>,
-    },
-    LayerNorm {
-        affine: Affine,
-        epsilon: f32,
-    },
-    Attention,
-    ClassToken,
-    Embedding {
-        neck: Affine,
-    },
+    Tokens(Tokens),
+    LayerNorm { affine: Affine, epsilon: f32 },
+    Attention { head_size: usize },
+    Select(Vec<usize>),
+    Embedding { neck: Affine },
 }
 
 /// Node 0 is the image, and the last node is the embedding.

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::model::builder::{Builder, Epilogue, Map, RELU, square};
-use crate::model::graph::{HEAD_SIZE, SPATIAL_KERNEL, Shape, Window};
+use crate::model::builder::{Builder, Epilogue, Map, RELU, square, stored};
+use crate::model::graph::{Padding, SPATIAL_KERNEL, Shape, Window};
 use crate::synthetic::DOMAINS;
 
 /// The variance of fewer pixels is mostly rounding.
@@ -36,12 +36,13 @@ impl Block {
         match self {
             Self::Conv => {
                 let (channels, window) = (net.channels(), net.window(x));
-                let activation = net.one_of(&[None, Some("relu"), Some("gelu")]);
+                let (window, activation) = (net.dilated(window), net.any_activation());
                 net.conv(x, channels, window, 1, Epilogue { residual: None, activation })
             }
             Self::Grouped => {
                 let (window, groups) = (net.window(x), net.one_of(&[2, 8, x.shape.channels / 4, x.shape.channels]));
-                net.conv(x, x.shape.channels, window, groups, RELU)
+                let (window, activation) = (net.dilated(window), net.any_activation());
+                net.conv(x, x.shape.channels, window, groups, Epilogue { residual: None, activation })
             }
             Self::Bottleneck => bottleneck(net, x, &[1, 2]),
             Self::SharedShortcut => {
@@ -89,11 +90,39 @@ impl Builder {
         let kernel = self.one_of(&[1, 2, 3, 3, 5]);
         let is_small = from.shape.height.min(from.shape.width) < kernel;
         let padding = if is_small || self.random.bool() { kernel / 2 } else { self.random.usize(..=kernel / 2) };
-        square(kernel, self.one_of(&[1, 1, 1, 2, 3]), padding)
+        let window = square(kernel, self.one_of(&[1, 1, 1, 2, 3]), padding);
+        if is_small || self.random.u8(..4) > 0 {
+            return window;
+        }
+        let [rows, columns] = [(); 2].map(|()| [(); 2].map(|()| self.random.usize(..=kernel / 2)));
+        Window { padding: Padding { rows, columns }, ..window }
+    }
+
+    /// Now and then, with padding that keeps it fitting.
+    fn dilated(&mut self, window: Window) -> Window {
+        let dilation = self.one_of(&[1, 1, 1, 2, 3]);
+        if dilation == 1 {
+            window
+        } else {
+            Window { dilation, padding: Padding::even(window.height / 2 * dilation), ..window }
+        }
+    }
+
+    fn any_activation(&mut self) -> Option<&'static str> {
+        let others = ["gelu", "gelu_tanh", "quick_gelu", "silu", "relu6", "hard_swish", "leaky_relu", "prelu", "elu"];
+        let other = self.one_of(&others);
+        self.one_of(&[None, Some("relu"), Some(other), Some(other)])
     }
 }
 
 pub fn stem(net: &mut Builder, image: &Map) -> Map {
+    let image = &if image.shape.pixels() >= LEAST_NORMALISED_PIXELS && net.random.u8(..4) == 0 {
+        let mut fields = net.affine(image.shape.channels, 1.0);
+        (fields["epsilon"], fields["across_channels"]) = (0.1.into(), net.random.bool().into());
+        net.write("instance_norm", image, image.shape, fields, Epilogue::default())
+    } else {
+        image.clone()
+    };
     if net.random.bool() {
         let map = net.conv(image, net.unit, square(7, 2, 3), 1, RELU);
         return pool(net, "max_pool", &map, square(3, 2, 1));
@@ -116,7 +145,7 @@ pub fn head(net: &mut Builder, x: &Map) -> Map {
 }
 
 fn pool(net: &mut Builder, op: &str, x: &Map, window: Window) -> Map {
-    let mut fields = json!({"kernel": window.height, "stride": window.stride, "padding": window.padding});
+    let mut fields = json!({"kernel": window.height, "stride": window.stride, "padding": stored(window.padding)});
     let mut shape = window.slide(x.shape, x.shape.channels);
     if op == "max_pool" && net.random.u8(..4) == 0 {
         (fields["ceil"], shape) = (true.into(), window.slide_over_edge(x.shape));
@@ -170,6 +199,17 @@ fn cfd(net: &mut Builder, x: &Map) -> Map {
     net.node("cfd", x, x.shape, fields)
 }
 
+fn gate(net: &mut Builder, channels: usize) -> (&'static str, Value) {
+    if net.random.u8(..4) == 0 {
+        let mut fields = net.affine(channels, 1.0);
+        (fields["epsilon"], fields["groups"]) = (0.1.into(), net.one_of(&[1, 2]).into());
+        return ("context_gate", fields);
+    }
+    let mut fields = excitation(net, channels);
+    (fields["hidden_activation"], fields["hard"]) = (net.one_of(&["relu", "silu"]).into(), net.random.bool().into());
+    ("gate", fields)
+}
+
 /// As in OSNet.
 fn streams(net: &mut Builder, x: &Map) -> Map {
     let (unit, count) = (net.unit, net.random.usize(1..=5));
@@ -181,8 +221,14 @@ fn streams(net: &mut Builder, x: &Map) -> Map {
     let streams: Vec<_> = (0..count).map(stream).collect();
     let residual = net.random.bool().then_some(&narrow);
     let add_gated = |sum: Option<Map>, stream: &Map| {
-        let (fields, residual) = (excitation(net, unit), sum.as_ref().or(residual));
-        Some(net.node_with("gate", stream, stream.shape, fields, Epilogue { residual, activation: None }))
+        let (op, fields) = gate(net, unit);
+        Some(net.node_with(
+            op,
+            stream,
+            stream.shape,
+            fields,
+            Epilogue { residual: sum.as_ref().or(residual), activation: None },
+        ))
     };
     let gated = streams.iter().fold(None, add_gated).unwrap();
     let normalised_channels = net.random.usize(1..=unit);
@@ -206,10 +252,16 @@ fn transformer(net: &mut Builder, x: &Map) -> Map {
     let fields = json!({
         "class_token": net.tensor(&[shape.channels], 0.0, 1.0),
         "positions": net.tensor(&[shape.height, shape.channels], 0.0, 0.3),
+        "domain_offsets": {"weight": net.tensor(&[DOMAINS.len(), shape.channels], 0.0, 0.3), "class_token_only": net.random.bool()},
     });
     let tokens = net.node("tokens", x, shape, fields);
-    let normalised = layer_norm(net, &tokens);
-    let parts = net.linear(&normalised, 3 * heads * HEAD_SIZE, Epilogue::default());
-    let mixed = net.node("attention", &parts, Shape { channels: heads * HEAD_SIZE, ..shape }, json!({"heads": heads}));
+    let (normalised, head_size) = (layer_norm(net, &tokens), net.one_of(&[64, 64, 32, 80]));
+    let parts = net.linear(&normalised, 3 * heads * head_size, Epilogue::default());
+    let mixed = net.node(
+        "attention",
+        &parts,
+        Shape { channels: heads * head_size, ..shape },
+        json!({"heads": heads, "head_size": head_size}),
+    );
     net.linear(&mixed, shape.channels, Epilogue { residual: Some(&tokens), activation: None })
 }

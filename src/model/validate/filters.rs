@@ -1,57 +1,65 @@
-//! The nodes that slide a window: convolutions of every grouping, linears, pools and per-channel affines.
+//! The nodes that slide a window: convolutions of every grouping, linears and pools, and their activations.
 
-use super::Resolver;
-use crate::container::Tensor;
+use super::{Resolved, Resolver};
 use crate::error::{FormatError, Result};
-use crate::model::graph::{Activation, Affine, Depthwise, Filter, Op, Product, Shape, Window};
-use crate::model::schema;
+use crate::model::graph::{Activation, Affine, Depthwise, Filter, IMAGE_CHANNELS, Op, Padding, Product, Shape, Window};
+use crate::model::schema::{self, LARGE_PATCH};
 
 /// The most weights that a grouped convolution may have once zeros stand between its groups.
 const MAX_SPREAD_WEIGHTS: usize = 1 << 24;
-
-type Resolved = Result<(Op, Shape), FormatError>;
+const MAX_WINDOW: usize = 16;
+const MAX_DILATION: usize = 64;
 
 impl Resolver<'_> {
     pub(super) fn conv(&mut self, conv: &schema::Conv, from: Shape) -> Resolved {
         let groups = conv.groups.unwrap_or(1);
-        let uneven = format!("its channels do not make {groups} equal groups");
-        self.require(from.channels.is_multiple_of(groups), &uneven)?;
-        let mut weight = self.parameters.tensor(&conv.weight, &[None, Some(from.channels / groups), None, None])?;
-        let window =
-            Window { height: weight.shape[2], width: weight.shape[3], stride: conv.stride, padding: conv.padding };
-        if groups > 1 {
-            let (channels, is_rectified) = (weight.shape[0], self.is_rectified(conv.activation)?);
-            self.require(channels.is_multiple_of(groups), uneven)?;
-            self.check_channels(channels)?;
-            if groups == channels && groups == from.channels {
-                let (values, taps) = (weight.values(), window.height * window.width);
-                let by_tap = (0..taps).flat_map(|tap| values.iter().skip(tap).step_by(taps).copied()).collect();
-                let affine = Affine { weight: by_tap, bias: self.parameters.vector(&conv.bias, channels)? };
-                return Ok((
-                    Op::Depthwise(Depthwise { window, affine, is_rectified }),
-                    self.slide(window, from, channels)?,
-                ));
-            }
-            self.require(
-                groups * weight.len() <= MAX_SPREAD_WEIGHTS,
-                format!("its weights times its groups are more than {MAX_SPREAD_WEIGHTS}"),
-            )?;
-            self.parameters.count_implied(groups * weight.len())?;
-            weight = block_diagonal(&weight, groups);
+        self.check_groups(from.channels, groups)?;
+        let weight = self.parameters.tensor(&conv.weight, &[None, Some(from.channels / groups), None, None])?;
+        let (channels, height, width) = (weight.shape[0], weight.shape[2], weight.shape[3]);
+        let (padding, dilation) = (conv.padding.into(), conv.dilation.unwrap_or(1));
+        let filter =
+            Filter { weight, window: Window { height, width, stride: conv.stride, padding, dilation }, groups };
+        self.check_groups(channels, groups)?;
+        if groups > 1 && groups == channels && groups == from.channels {
+            return self.depthwise(&filter, conv, from);
         }
-        self.product(Filter { weight, window, groups }, from, &conv.bias, conv.activation)
+        if groups > 1 {
+            let spread = filter.spread_len();
+            self.require(
+                spread <= MAX_SPREAD_WEIGHTS,
+                format!("with zeros between its groups it has {spread} weights, more than {MAX_SPREAD_WEIGHTS}"),
+            )?;
+            self.parameters.count_implied(spread)?;
+        }
+        self.product(filter, from, &conv.bias, &conv.activation)
+    }
+
+    fn depthwise(&mut self, filter: &Filter, conv: &schema::Conv, from: Shape) -> Resolved {
+        self.check_channels(from.channels)?;
+        let (window, shape) = (filter.window, self.slide(filter.window, from, from.channels)?);
+        let (values, taps) = (filter.weight.values(), window.taps());
+        let by_tap = (0..taps).flat_map(|tap| values.iter().skip(tap).step_by(taps).copied()).collect();
+        let affine = Affine { weight: by_tap, bias: self.parameters.vector(&conv.bias, from.channels)? };
+        let activation = self.activation(&conv.activation, from.channels)?;
+        Ok((Op::Depthwise(Depthwise { window, affine, activation }), shape))
     }
 
     pub(super) fn linear(&mut self, linear: &schema::Linear, from: Shape) -> Resolved {
         let weight = self.parameters.tensor(&linear.weight, &[None, Some(from.channels)])?;
-        self.product(Filter { weight, window: Window::POINT, groups: 1 }, from, &linear.bias, linear.activation)
+        self.product(Filter { weight, window: Window::POINT, groups: 1 }, from, &linear.bias, &linear.activation)
     }
 
-    fn product(&mut self, filter: Filter, from: Shape, bias: &str, activation: Option<Activation>) -> Resolved {
+    fn product(
+        &mut self,
+        filter: Filter,
+        from: Shape,
+        bias: &str,
+        activation: &Option<schema::Activation>,
+    ) -> Resolved {
         let channels = filter.weight.shape[0];
         self.check_channels(channels)?;
         let shape = self.slide(filter.window, from, channels)?;
-        let bias = self.parameters.vector(bias, channels)?;
+        let (bias, activation) = (self.parameters.vector(bias, channels)?, self.activation(activation, channels)?);
         Ok((Op::Product(Box::new(Product { filter, bias, activation, adapters: None })), shape))
     }
 
@@ -59,50 +67,69 @@ impl Resolver<'_> {
         &self,
         kernel: usize,
         stride: usize,
-        padding: usize,
+        padding: schema::Padding,
         from: Shape,
     ) -> Result<(Window, Shape), FormatError> {
-        self.require(padding <= kernel / 2, "its padding is more than half its kernel")?;
-        let window = Window { height: kernel, width: kernel, stride, padding };
+        let window = Window { padding: padding.into(), ..Window::square(kernel, stride, 0) };
+        let is_within_half = window.padding.rows.iter().chain(&window.padding.columns).all(|&side| side <= kernel / 2);
+        self.require(is_within_half, "its padding is more than half its kernel")?;
         Ok((window, self.slide(window, from, from.channels)?))
     }
 
-    pub(super) fn average_pool(&mut self, kernel: usize, stride: usize, padding: usize, from: Shape) -> Resolved {
-        let (window, shape) = self.pool_window(kernel, stride, padding, from)?;
-        let taps = kernel * kernel;
-        self.parameters.count_implied(taps * from.channels)?;
-        let affine =
-            Affine { weight: vec![(taps as f32).recip(); taps * from.channels], bias: vec![0.0; from.channels] };
-        Ok((Op::Depthwise(Depthwise { window, affine, is_rectified: false }), shape))
+    pub(super) fn average_pool(&mut self, window: Window, channels: usize) -> Result<Op, FormatError> {
+        let taps = window.taps();
+        self.parameters.count_implied(taps * channels)?;
+        let affine = Affine { weight: vec![(taps as f32).recip(); taps * channels], bias: vec![0.0; channels] };
+        Ok(Op::Depthwise(Depthwise { window, affine, activation: None }))
     }
 
-    pub(super) fn affine(
+    fn slide(&self, window: Window, from: Shape, channels: usize) -> Result<Shape, FormatError> {
+        let Window { height, width, stride, padding, dilation } = window;
+        let cuts_patches = from.channels == IMAGE_CHANNELS && window == Window::square(LARGE_PATCH, LARGE_PATCH, 0);
+        self.require(
+            cuts_patches || [height, width, stride].iter().all(|n| (1..=MAX_WINDOW).contains(n)),
+            format!("its kernel and stride must be from 1 to {MAX_WINDOW}, unless it cuts the image into patches of {LARGE_PATCH}"),
+        )?;
+        self.require((1..=MAX_DILATION).contains(&dilation), format!("its dilation must be from 1 to {MAX_DILATION}"))?;
+        let fits = |sides: [usize; 2], kernel| sides.iter().all(|&side| side < window.span(kernel));
+        self.require(
+            fits(padding.rows, height) && fits(padding.columns, width),
+            "its padding must be less than its kernel",
+        )?;
+        let too_small = || self.fault(format!("its {}x{} input is smaller than its kernel", from.height, from.width));
+        window.slide(from, channels).ok_or_else(too_small)
+    }
+
+    pub(super) fn activation(
         &mut self,
-        weight: &str,
-        bias: &str,
-        activation: Option<Activation>,
-        from: Shape,
-    ) -> Result<Op, FormatError> {
-        let affine =
-            self.parameters.affine(&schema::Affine { weight: weight.into(), bias: bias.into() }, from.channels)?;
-        Ok(Op::Depthwise(Depthwise { window: Window::POINT, affine, is_rectified: self.is_rectified(activation)? }))
-    }
-
-    pub(super) fn is_rectified(&self, activation: Option<Activation>) -> Result<bool, FormatError> {
-        match activation {
-            None => Ok(false),
-            Some(Activation::Relu) => Ok(true),
-            Some(Activation::Gelu) => Err(self.fault("its activation can only be relu")),
+        stored: &Option<schema::Activation>,
+        channels: usize,
+    ) -> Result<Option<Activation>, FormatError> {
+        use schema::Activation as Stored;
+        let Some(stored) = stored else { return Ok(None) };
+        if let Stored::LeakyRelu(factor) | Stored::Elu(factor) = stored {
+            self.require(factor.is_finite(), "its activation's factor must be finite")?;
         }
+        Ok(Some(match stored {
+            Stored::Relu => Activation::Relu,
+            Stored::Gelu => Activation::Gelu,
+            Stored::GeluTanh => Activation::GELU_TANH,
+            Stored::QuickGelu => Activation::QUICK_GELU,
+            Stored::Silu => Activation::SILU,
+            Stored::Relu6 => Activation::Relu6,
+            Stored::HardSwish => Activation::HardSwish,
+            &Stored::LeakyRelu(slope) => Activation::Leaky(vec![slope; channels].into()),
+            Stored::Prelu(slopes) => Activation::Leaky(self.parameters.vector(slopes, channels)?.into()),
+            &Stored::Elu(alpha) => Activation::Elu { alpha },
+        }))
     }
 }
 
-/// A grouped filter as a dense one.
-fn block_diagonal(weight: &Tensor, groups: usize) -> Tensor {
-    let (outputs, depth) = (weight.shape[0], weight.len() / weight.shape[0]);
-    let mut dense = vec![0.0; groups * weight.len()];
-    for (output, (row, values)) in dense.chunks_mut(groups * depth).zip(weight.values().chunks(depth)).enumerate() {
-        row[output / (outputs / groups) * depth..][..depth].copy_from_slice(values);
+impl From<schema::Padding> for Padding {
+    fn from(stored: schema::Padding) -> Self {
+        match stored {
+            schema::Padding::Even(side) => Self::even(side),
+            schema::Padding::Sides([top, left, bottom, right]) => Self { rows: [top, bottom], columns: [left, right] },
+        }
     }
-    Tensor::from_values(&[outputs, groups * weight.shape[1], weight.shape[2], weight.shape[3]], &dense)
 }

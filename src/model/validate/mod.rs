@@ -1,10 +1,14 @@
 //! Turns the stored graph into a validated one. What passes here cannot take a kernel out of bounds.
 
 mod filters;
+mod tokens;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::graph::{Affine, Cfd, HEAD_SIZE, InstanceNorm, Node, Op, Pooling, Shape, Statistics, Window, reader_counts};
+use super::graph::{
+    Activation, Affine, Cfd, Depthwise, Excitation, Gate, IMAGE_CHANNELS, InstanceNorm, Node, Op, Pooling, Shape,
+    Statistics, USUAL_HEAD_SIZE, Window, reader_counts,
+};
 use super::parameters::{Parameters, bad_values};
 use super::schema::{self, Domain, InputSpec};
 use crate::error::{FormatError, Result};
@@ -13,9 +17,7 @@ const MAX_INPUT_SIDE: usize = 2048;
 const MAX_NODES: usize = 4096;
 const MAX_DOMAINS: usize = 1 << 16;
 pub(crate) const MAX_CHANNELS: usize = 4096;
-const MAX_WINDOW: usize = 16;
 const MAX_NON_LOCAL_WIDTH: usize = 1024;
-const MAX_TOKENS: usize = 512;
 const MAX_MAP_VALUES: usize = 1 << 26;
 /// Kernels move eight channels at a time.
 const CHANNEL_MULTIPLE: usize = 8;
@@ -53,7 +55,7 @@ pub(super) fn resolve(
     if !matches!(stored.last().map(|node| &node.op), Some(schema::Op::Embedding { .. })) {
         return Err(FormatError::Metadata { key: "graph", cause: "it must end with an embedding".into() });
     }
-    let shape = Shape { height: input.height, width: input.width, channels: 3 };
+    let shape = Shape { height: input.height, width: input.width, channels: IMAGE_CHANNELS };
     let image = Node { name: "image".into(), op: Op::Image, input: 0, second: None, shape };
     let mut resolver = Resolver { parameters, nodes: vec![image], indices: HashMap::from([("image", 0)]), current: "" };
     for node in stored {
@@ -70,6 +72,9 @@ pub(super) fn resolve(
     parameters.expect_all_used()?;
     Ok(nodes)
 }
+
+/// An operator, and the shape of its output.
+type Resolved = Result<(Op, Shape), FormatError>;
 
 struct Resolver<'a> {
     parameters: Parameters<'a>,
@@ -89,6 +94,9 @@ impl<'a> Resolver<'a> {
 
     fn push(&mut self, stored: &'a schema::Node) -> Result<(), FormatError> {
         self.current = &stored.name;
+        if let (1, Some(newer)) = (self.parameters.version(), stored.needs_version_2()) {
+            return Err(self.fault(format!("{newer} needs format version 2, but the file says that it is version 1")));
+        }
         let input = self.input_of(stored)?;
         let from = self.nodes[input].shape;
         let second = stored.op.second().map(|name| self.earlier(name)).transpose()?;
@@ -98,24 +106,37 @@ impl<'a> Resolver<'a> {
                 let (window, whole) = self.pool_window(kernel, stride, padding, from)?;
                 (Op::MaxPool(window), window.slide_over_edge(from).filter(|_| ceil == Some(true)).unwrap_or(whole))
             }
-            &schema::Op::AveragePool { kernel, stride, padding } => self.average_pool(kernel, stride, padding, from)?,
-            schema::Op::Affine { weight, bias, activation, .. } => {
-                (self.affine(weight, bias, *activation, from)?, from)
+            &schema::Op::AveragePool { kernel, stride, padding } => {
+                let (window, shape) = self.pool_window(kernel, stride, padding, from)?;
+                (self.average_pool(window, from.channels)?, shape)
             }
-            &schema::Op::InstanceNorm { ref weight, ref bias, epsilon, activation, .. } => {
+            schema::Op::Affine { weight, bias, activation, .. } => {
+                let affine = self.affine(weight, bias, from.channels)?;
+                let activation = self.activation(activation, from.channels)?;
+                (Op::Depthwise(Depthwise { window: Window::POINT, affine, activation }), from)
+            }
+            &schema::Op::InstanceNorm { ref weight, ref bias, epsilon, across_channels, ref activation, .. } => {
                 self.check_epsilon(epsilon)?;
-                let weight = self.parameters.tensor(weight, &[None])?.values();
+                let is_across_channels = across_channels == Some(true);
+                let covered = (is_across_channels || input == 0).then_some(from.channels);
+                let weight = self.parameters.tensor(weight, &[covered])?.values();
                 self.require(weight.len() <= from.channels, "it has more weights than its input has channels")?;
                 let affine = Affine { bias: self.parameters.vector(bias, weight.len())?, weight };
-                (
-                    Op::InstanceNorm {
-                        norm: InstanceNorm { affine, epsilon },
-                        is_rectified: self.is_rectified(activation)?,
-                    },
-                    from,
-                )
+                let norm = InstanceNorm { affine, epsilon, is_across_channels };
+                (Op::InstanceNorm { norm, activation: self.activation(activation, from.channels)? }, from)
             }
-            schema::Op::Gate { fc1, fc2, .. } => (Op::Gate(self.parameters.excitation(fc1, fc2, from.channels)?), from),
+            schema::Op::Gate { fc1, fc2, hidden_activation, hard, activation, .. } => {
+                let usual = self.parameters.excitation(fc1, fc2, from.channels)?;
+                let hidden = self.activation(hidden_activation, usual.squeeze.bias.len())?.unwrap_or(Activation::Relu);
+                let gate = Gate::Excitation(Excitation { activation: hidden, is_hard: *hard == Some(true), ..usual });
+                (Op::Gate { gate, activation: self.activation(activation, from.channels)? }, from)
+            }
+            &schema::Op::ContextGate { ref weight, ref bias, epsilon, groups, ref activation, .. } => {
+                self.check_epsilon(epsilon)?;
+                self.check_groups(from.channels, groups)?;
+                let gate = Gate::Context { affine: self.affine(weight, bias, from.channels)?, epsilon, groups };
+                (Op::Gate { gate, activation: self.activation(activation, from.channels)? }, from)
+            }
             schema::Op::NonLocal {} => {
                 let fits =
                     from.channels.is_multiple_of(3 * CHANNEL_MULTIPLE) && from.channels <= 3 * MAX_NON_LOCAL_WIDTH;
@@ -142,25 +163,16 @@ impl<'a> Resolver<'a> {
                 exponent => return Err(bad_values(p, format!("is {exponent}, but GeM's exponent must be positive"))),
             },
             schema::Op::Linear(linear) => self.linear(linear, from)?,
-            schema::Op::Tokens { class_token, positions } => self.tokens(class_token, positions, from)?,
+            schema::Op::Tokens(tokens) => self.tokens(tokens, from)?,
             &schema::Op::LayerNorm { ref weight, ref bias, epsilon } => {
                 self.check_epsilon(epsilon)?;
-                let names = schema::Affine { weight: weight.clone(), bias: bias.clone() };
-                (Op::LayerNorm { affine: self.parameters.affine(&names, from.channels)?, epsilon }, from)
+                (Op::LayerNorm { affine: self.affine(weight, bias, from.channels)?, epsilon }, from)
             }
-            &schema::Op::Attention { heads } => {
-                let fits = heads.checked_mul(3 * HEAD_SIZE) == Some(from.channels);
-                self.require(
-                    fits,
-                    format!("its {} channels are not q, k and v of {heads} heads of {HEAD_SIZE}", from.channels),
-                )?;
-                self.require(
-                    from.pixels() <= MAX_TOKENS,
-                    format!("it has {} tokens, more than {MAX_TOKENS}", from.pixels()),
-                )?;
-                (Op::Attention, Shape { channels: heads * HEAD_SIZE, ..from })
+            &schema::Op::Attention { heads, head_size } => {
+                self.attention(heads, head_size.unwrap_or(USUAL_HEAD_SIZE), from)?
             }
-            schema::Op::ClassToken {} => (Op::ClassToken, Shape::rows(1, from.channels)),
+            schema::Op::ClassToken {} => self.select(&[0], from)?,
+            schema::Op::Select { tokens } => self.select(tokens, from)?,
             schema::Op::Embedding { neck } => {
                 let neck = neck.as_ref().map(|names| self.parameters.affine(names, from.channels)).transpose()?;
                 (Op::Embedding { neck: neck.unwrap_or_else(|| Affine::uniform(from.channels, 1.0, 0.0)) }, from)
@@ -186,16 +198,23 @@ impl<'a> Resolver<'a> {
         self.indices.get(name).copied().ok_or_else(|| self.fault(format!("{name:?} is not an earlier node")))
     }
 
+    /// The image itself, or its norm.
+    fn is_image(&self, node: usize) -> bool {
+        self.nodes[node].shape.channels == IMAGE_CHANNELS
+    }
+
     fn is_feature_map(&self, node: usize) -> bool {
-        !matches!(self.nodes[node].op, Op::Image | Op::Embedding { .. })
+        !self.is_image(node) && !matches!(self.nodes[node].op, Op::Embedding { .. })
     }
 
     fn input_of(&self, stored: &schema::Node) -> Result<usize, FormatError> {
         let input = self.earlier(&stored.input)?;
         match stored.op {
-            _ if self.nodes.len() == 1 => {
-                self.require(matches!(stored.op, schema::Op::Conv(_)), "the first node must be a conv")
-            }
+            schema::Op::InstanceNorm { residual: None, activation: None, .. } if self.nodes.len() == 1 => Ok(()),
+            _ if self.is_image(self.nodes.len() - 1) => self.require(
+                matches!(stored.op, schema::Op::Conv(_)) && input == self.nodes.len() - 1,
+                "the first node must be a conv, or a bare instance norm that a conv then reads",
+            ),
             schema::Op::Embedding { .. } => {
                 let is_embedding = matches!(self.nodes[input].op, Op::Embedding { .. });
                 self.require(self.nodes[input].shape.pixels() == 1 && !is_embedding, "its input must be pooled")
@@ -205,12 +224,12 @@ impl<'a> Resolver<'a> {
         Ok(input)
     }
 
-    fn slide(&self, window: Window, from: Shape, channels: usize) -> Result<Shape, FormatError> {
-        let in_range = [window.height, window.width, window.stride].iter().all(|n| (1..=MAX_WINDOW).contains(n));
-        self.require(in_range, format!("its kernel and stride must be from 1 to {MAX_WINDOW}"))?;
-        self.require(window.padding < window.height.min(window.width), "its padding must be less than its kernel")?;
-        let too_small = || self.fault(format!("its {}x{} input is smaller than its kernel", from.height, from.width));
-        window.slide(from, channels).ok_or_else(too_small)
+    fn affine(&mut self, weight: &str, bias: &str, channels: usize) -> Result<Affine, FormatError> {
+        self.parameters.affine(&schema::Affine { weight: weight.into(), bias: bias.into() }, channels)
+    }
+
+    fn check_groups(&self, channels: usize, groups: usize) -> Result<(), FormatError> {
+        self.require(channels.is_multiple_of(groups), format!("its channels do not make {groups} equal groups"))
     }
 
     fn check_channels(&self, channels: usize) -> Result<(), FormatError> {
@@ -237,23 +256,6 @@ impl<'a> Resolver<'a> {
             product.adapters = Some([retain?, forget?]);
         }
         Ok(())
-    }
-
-    fn tokens(&mut self, class_token: &str, positions: &str, from: Shape) -> Result<(Op, Shape), FormatError> {
-        let shape = Shape::rows(1 + from.pixels(), from.channels);
-        let table = self.parameters.tensor(positions, &[None, Some(from.channels)])?;
-        let (found, Shape { height, width, .. }, input) = (&table.shape, from, self.nodes[0].shape);
-        self.require(
-            found[0] == shape.height,
-            format!(
-                "tensor {positions:?} has shape {found:?}, for {} patches, but a {}x{} input gives {height}x{width} and needs {:?}",
-                found[0] - 1, input.height, input.width, [shape.height, shape.channels],
-            ),
-        )?;
-        let mut offsets = table.values();
-        let class_token = self.parameters.vector(class_token, from.channels)?;
-        offsets.iter_mut().zip(class_token).for_each(|(offset, value)| *offset += value);
-        Ok((Op::Tokens { offsets }, shape))
     }
 
     fn cfd(

@@ -5,12 +5,14 @@ use serde_json::{Value, json};
 use crate::container::Tensor;
 use crate::model::Model;
 use crate::model::builder::{Builder, Epilogue, Map, RELU, square};
-use crate::model::graph::{Adapter, HEAD_SIZE, MAX_RANK, SPATIAL_KERNEL, Shape, Window};
+use crate::model::graph::{Adapter, MAX_RANK, SPATIAL_KERNEL, Shape, USUAL_HEAD_SIZE, Window};
 use crate::plan::{Operator, Plan, Router};
 use crate::synthetic::DOMAINS;
 
-pub(super) fn all() -> [Plan; 3] {
-    [Plan::new(light_layers().nodes()), Plan::new(narrow_stages((64, 64)).nodes()), adapted_transformer()]
+pub(super) fn all() -> [Plan; 4] {
+    let [light, mobile, stages] =
+        [light_layers(), mobile_layers(), narrow_stages((64, 64))].map(|it| Plan::new(it.nodes()));
+    [light, mobile, stages, adapted_transformer()]
 }
 
 /// The start of a CFD ResNet-50, as far as its steps are fused.
@@ -60,6 +62,27 @@ fn light_layers() -> Model {
     net.finish(&joined)
 }
 
+/// Norms across channels, both formulas of the rarer activations, and heads that are not of 64.
+fn mobile_layers() -> Model {
+    let (mut net, image) = Builder::new((14, 9), 0);
+    let ending_in = |activation| Epilogue { residual: None, activation: Some(activation) };
+    let normalised = net.norm_across_channels(&image);
+    let x = net.conv(&normalised, 24, square(3, 2, 1), 1, ending_in("hard_swish"));
+    let x = net.norm_across_channels(&x);
+    let mut x = net.conv(&x, 24, Window { dilation: 2, ..square(3, 1, 2) }, 1, ending_in("silu"));
+    for head_size in [32, 80] {
+        let parts = net.linear(&x, 3 * head_size, Epilogue::default());
+        x = net.node(
+            "attention",
+            &parts,
+            Shape { channels: head_size, ..x.shape },
+            json!({"heads": 1, "head_size": head_size}),
+        );
+    }
+    let pooled = net.pool(&x, "mean");
+    net.finish(&pooled)
+}
+
 /// Each rank of adapter is on a layer whose inputs fill Hopper's stages, and on one whose inputs do not.
 fn adapted_transformer() -> Plan {
     const CHANNELS: usize = 72;
@@ -69,8 +92,8 @@ fn adapted_transformer() -> Plan {
     let (class_token, positions) = (net.tensor(&[CHANNELS], 0.0, 1.0), net.tensor(&[shape.height, CHANNELS], 0.0, 0.3));
     let tokens = net.node("tokens", &patches, shape, json!({"class_token": class_token, "positions": positions}));
     let normalised = net.norm("layer_norm", &tokens);
-    let parts = net.linear(&normalised, 3 * HEAD_SIZE, Epilogue::default());
-    let mixed = net.node("attention", &parts, Shape { channels: HEAD_SIZE, ..shape }, json!({"heads": 1}));
+    let parts = net.linear(&normalised, 3 * USUAL_HEAD_SIZE, Epilogue::default());
+    let mixed = net.node("attention", &parts, Shape { channels: USUAL_HEAD_SIZE, ..shape }, json!({"heads": 1}));
     let x = net.linear(&mixed, CHANNELS, Epilogue { residual: Some(&tokens), activation: None });
     let hidden = net.linear(&x, 128, Epilogue { residual: None, activation: Some("gelu") });
     let x = net.linear(&hidden, CHANNELS, Epilogue { residual: Some(&x), activation: None });
@@ -111,6 +134,12 @@ impl Builder {
         let mut fields = self.affine(x.shape.channels, 1.0);
         fields["epsilon"] = 0.01.into();
         self.node(op, x, x.shape, fields)
+    }
+
+    fn norm_across_channels(&mut self, x: &Map) -> Map {
+        let mut fields = self.affine(x.shape.channels, 1.0);
+        (fields["epsilon"], fields["across_channels"]) = (0.01.into(), true.into());
+        self.node("instance_norm", x, x.shape, fields)
     }
 
     fn excitation(&mut self, channels: usize) -> Value {

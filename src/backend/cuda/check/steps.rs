@@ -96,7 +96,7 @@ impl<'a> Held<'a> {
 
     /// Where one image's share of a value starts, and how many halves or floats it has.
     fn place(&self, value: Value, image: usize) -> (Address, usize) {
-        let len = if value == self.plan.image { self.cells.len(value.shape.height) } else { value.shape.len() };
+        let len = if value.is_image() { self.cells.len(value.shape.height) } else { value.shape.len() };
         ((self.address_of)(value) + (image * len * number_bytes(value)) as Address, len)
     }
 
@@ -108,7 +108,7 @@ impl<'a> Held<'a> {
         }
         // SAFETY: as above.
         let halves: Vec<f16> = unsafe { self.context.read(address, len) }?;
-        if value == self.plan.image {
+        if value.is_image() {
             return Ok(self.cells.places(value.shape).map(|place| halves[place].to_f32()).collect());
         }
         Ok(halves.into_iter().map(f32::from).collect())
@@ -123,7 +123,7 @@ impl<'a> Held<'a> {
         }
         let mut halves = vec![f16::ZERO; len];
         let places: Vec<_> =
-            if value == self.plan.image { self.cells.places(value.shape).collect() } else { (0..len).collect() };
+            if value.is_image() { self.cells.places(value.shape).collect() } else { (0..len).collect() };
         places.into_iter().zip(values).for_each(|(place, &value)| halves[place] = f16::from_f32(value));
         // SAFETY: the promise made to `new`.
         unsafe { self.context.write(address, &halves) }

@@ -78,9 +78,10 @@ impl KernelReport {
 pub(crate) fn check_plan(context: &mut Context, plan: &Plan, report: &mut KernelReport) -> Result<()> {
     let passes = Pass::all(context, plan, true)?;
     let domain_rows = context.upload(&DOMAIN_ROWS.map(|row| row as i32))?;
-    let image_bytes = Cells::of_image(plan)?.len(plan.image.shape.height) * number_bytes(plan.image);
-    let sizes = plan.steps.iter().map(|step| step.output.shape.len() * number_bytes(step.output));
-    let addresses = [image_bytes].into_iter().chain(sizes).map(|bytes| context.reserve(BATCH * bytes));
+    let image_len = Cells::of_image(plan)?.len(plan.image.shape.height);
+    let bytes_of = |value: Value| number_bytes(value) * if value.is_image() { image_len } else { value.shape.len() };
+    let values = [plan.image].into_iter().chain(plan.steps.iter().map(|step| step.output));
+    let addresses = values.map(|value| context.reserve(BATCH * bytes_of(value)));
     let addresses = addresses.collect::<Result<Vec<_>>>()?;
     let address_of = |value: Value| addresses[value.index];
     // SAFETY: each value has just been given room for a batch, and the launches are of this plan.

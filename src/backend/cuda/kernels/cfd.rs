@@ -3,8 +3,8 @@
 use bytemuck::Zeroable;
 
 use super::interface::{
-    self, CinArgs, CsbnArgs, PixelSummaryArgs, SLICE_CHANNELS, SLICE_MAX_THREADS, SPLIT_THREADS, SpatialMaskArgs,
-    SplitArgs, WARP,
+    self, CinArgs, CsbnArgs, Curve, PixelSummaryArgs, SLICE_CHANNELS, SLICE_MAX_THREADS, SPLIT_THREADS,
+    SpatialMaskArgs, SplitArgs, WARP,
 };
 use super::primitives::{fits_a_block, reduction, rewrite, size};
 use crate::backend::cuda::context::{Arguments, Context, Kernel, Launch};
@@ -28,7 +28,7 @@ fn upload_norm(context: &mut Context, norm: &Norm) -> Result<interface::Norm> {
 /// Each slice of so many channels gets matrices of its own.
 pub(super) fn upload_excitation(
     context: &mut Context,
-    Excitation { squeeze, expand }: &Excitation,
+    Excitation { squeeze, expand, activation, is_hard }: &Excitation,
     slice_channels: usize,
 ) -> Result<interface::Excitation> {
     let channels = expand.bias.len();
@@ -41,7 +41,9 @@ pub(super) fn upload_excitation(
         squeeze_bias: context.upload(&squeeze.bias)?,
         expand: context.upload_as_fp16(&sliced(&expand.weight))?,
         expand_bias: context.upload(&expand.bias)?,
-        hidden: squeeze.bias.len() as i64,
+        activation: Curve::upload(context, Some(activation), squeeze.bias.len())?,
+        hidden: squeeze.bias.len() as i32,
+        is_hard: (*is_hard).into(),
     })
 }
 

@@ -22,6 +22,9 @@ const _: () = {
     assert!(ROUTE_FIELDS == route::FIELDS && ROUTE_RETAIN == route::RETAIN && ROUTE_FORGET == route::FORGET);
     assert!(ROUTE_SUPPRESS == route::SUPPRESS && ROUTE_OVERFLOW == route::OVERFLOW);
     assert!(NORM_EPSILON == graph::NORM_EPSILON && GEM_FLOOR == graph::GEM_FLOOR);
-    assert!(MASK_KERNEL == graph::SPATIAL_KERNEL && attend::HEAD == graph::HEAD_SIZE);
+    assert!(
+        MASK_KERNEL == graph::SPATIAL_KERNEL
+            && ATTENTION_VARIANTS[ATTENTION_VARIANTS.len() - 1].head == graph::MAX_HEAD_SIZE
+    );
     assert!(WEIGHT_BITS == pixels::WEIGHT_BITS as usize && COLOUR_FRACTION_BITS == pixels::FRACTION_BITS as usize);
 };

@@ -1,12 +1,40 @@
-//! The grids that `kernels/primitives/` lays out: a thread for each chunk, or a block for each slice of an image.
+//! What `kernels/primitives/` takes: activations, and grids of a thread for each chunk or a block for each slice.
 
-use super::interface::{CHUNK, SLICE_CHANNELS, SLICE_MAX_THREADS};
-use crate::backend::cuda::context::{Arguments, Launch};
-use crate::model::graph::Shape;
+use std::f32::consts::LOG2_E;
+
+use bytemuck::Zeroable;
+
+use super::interface::{Activation as Kind, CHUNK, Curve, SLICE_CHANNELS, SLICE_MAX_THREADS};
+use crate::backend::cuda::context::{Arguments, Context, Launch};
+use crate::backend::cuda::fault::Result;
+use crate::model::graph::{Activation, Shape};
 
 const THREADS_PER_PIXEL: usize = SLICE_CHANNELS / CHUNK;
 /// Enough to pay for loading a thread's coefficients.
 const PIXELS_PER_THREAD: usize = 8;
+
+impl Curve {
+    pub(super) fn upload(context: &mut Context, activation: Option<&Activation>, channels: usize) -> Result<Self> {
+        let of_kind = |kind| Self { kind, ramp_offset: 1.0, ceiling: f32::INFINITY, ..Self::zeroed() };
+        let smooth = of_kind(Kind::SMOOTH);
+        let mut piecewise =
+            |slopes: &[f32]| context.upload(slopes).map(|slopes| Self { slopes, ..of_kind(Kind::PIECEWISE) });
+        Ok(match activation {
+            None => of_kind(Kind::NONE),
+            Some(Activation::Relu) => of_kind(Kind::RELU),
+            Some(Activation::Gelu) => of_kind(Kind::GELU),
+            Some(Activation::Leaky(slopes)) => piecewise(slopes)?,
+            Some(Activation::Relu6) => Self { ceiling: 6.0, ..piecewise(&vec![0.0; channels])? },
+            Some(Activation::HardSwish) => {
+                Self { ramp_slope: 1.0 / 6.0, ramp_offset: 0.5, ..piecewise(&vec![1.0; channels])? }
+            }
+            Some(&Activation::Elu { alpha }) => Self { linear: LOG2_E, alpha, is_elu: 1, ..smooth },
+            Some(Activation::Swish { linear, cubic }) => {
+                Self { linear: -LOG2_E * linear, cubic: -LOG2_E * cubic, ..smooth }
+            }
+        })
+    }
+}
 
 /// A map's pixels and channels, as kernels take them.
 pub(super) fn size(map: Shape) -> (i32, i32) {

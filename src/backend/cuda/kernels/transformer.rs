@@ -1,30 +1,41 @@
 //! Launches for `kernels/transformer/`.
 
-use super::interface::attend::{HEAD, KEYS, MAX_THREADS, STAGES, WARP_QUERIES};
-use super::interface::{AttentionArgs, CHUNK, ClassTokenArgs, LayerNormArgs, TokensArgs, WARP};
+use super::interface::attend::WARP_QUERIES;
+use super::interface::{ATTENTION_VARIANTS, AttentionArgs, CHUNK, LayerNormArgs, SelectArgs, TokensArgs, WARP};
 use super::primitives::size;
 use crate::backend::cuda::context::{Context, Kernel, Launch};
 use crate::backend::cuda::fault::Result;
-use crate::model::graph::{Affine, Shape};
+use crate::model::graph::{Affine, Shape, Tokens};
 
 const THREADS: usize = 128;
 const VALUES_PER_BLOCK: usize = CHUNK * THREADS;
 
-pub(super) fn tokens(context: &mut Context, offsets: &[f32], to: Shape) -> Result<Kernel> {
-    let (offsets, (tokens, channels)) = (context.upload(offsets)?, size(to));
+pub(super) fn tokens(context: &mut Context, tokens: &Tokens, from: Shape, to: Shape) -> Result<Kernel> {
+    let constants = TokensArgs {
+        offsets: context.upload(&tokens.offsets)?,
+        domain_offsets: if tokens.offset_tokens > 0 { context.upload(&tokens.domain_offsets)? } else { 0 },
+        tokens: to.pixels() as i32,
+        channels: to.channels as i32,
+        leading: (to.pixels() - from.pixels()) as i32,
+        offset_tokens: tokens.offset_tokens as i32,
+        ..bytemuck::Zeroable::zeroed()
+    };
     Ok(Box::new(move |bound| {
-        let arguments = TokensArgs { patches: bound.inputs[0], offsets, output: bound.output, tokens, channels };
+        let arguments =
+            TokensArgs { patches: bound.inputs[0], domain_rows: bound.domain_rows, output: bound.output, ..constants };
         Launch::new("tokens", [to.len().div_ceil(VALUES_PER_BLOCK), bound.batch, 1], THREADS, arguments)
     }))
 }
 
-pub(super) fn class_token(from: Shape, as_vector: bool) -> Kernel {
+pub(super) fn select(context: &mut Context, selection: &[usize], as_vector: bool, from: Shape) -> Result<Kernel> {
+    let (selected, blocks) = (selection.len() as i32, (selection.len() * from.channels).div_ceil(VALUES_PER_BLOCK));
+    let selection = context.upload(&selection.iter().map(|&token| token as i32).collect::<Vec<_>>())?;
     let ((tokens, channels), is_output_fp16) = (size(from), (!as_vector).into());
-    Box::new(move |bound| {
-        let arguments =
-            ClassTokenArgs { input: bound.inputs[0], output: bound.output, tokens, channels, is_output_fp16 };
-        Launch::new("class_token", [from.channels.div_ceil(VALUES_PER_BLOCK), bound.batch, 1], THREADS, arguments)
-    })
+    Ok(Box::new(move |bound| {
+        let (input, output) = (bound.inputs[0], bound.output);
+        let arguments = SelectArgs { input, selection, output, tokens, channels, selected, is_output_fp16 };
+        Launch::new("select_tokens", [blocks, bound.batch, 1], THREADS, arguments)
+    }))
 }
 
 pub(super) fn layer_norm(context: &mut Context, affine: &Affine, epsilon: f32, shape: Shape) -> Result<Kernel> {
@@ -37,17 +48,20 @@ pub(super) fn layer_norm(context: &mut Context, affine: &Affine, epsilon: f32, s
     }))
 }
 
-pub(super) fn attention(to: Shape, multiprocessors: usize) -> Kernel {
-    /// A stage has keys and values.
-    const RING_ROWS: usize = STAGES * 2 * KEYS;
-    let (tokens, channels) = size(to);
+pub(super) fn attention(to: Shape, head_size: usize, multiprocessors: usize) -> Kernel {
+    let variant = ATTENTION_VARIANTS.iter().find(|it| head_size == it.head || head_size < it.head && it.is_padded == 1);
+    let variant = variant.expect("the last variant holds the largest head");
+    let ((tokens, channels), score_scale) = (size(to), std::f32::consts::LOG2_E / (head_size as f32).sqrt());
     Box::new(move |bound| {
-        let (heads, all_warps) = (to.channels / HEAD, to.pixels().div_ceil(WARP_QUERIES));
+        let (heads, all_warps) = (to.channels / head_size, to.pixels().div_ceil(WARP_QUERIES));
         // Large blocks share the keys, and small ones spread a small batch.
-        let shares = all_warps.div_ceil(if heads * bound.batch < multiprocessors { 3 } else { MAX_THREADS / WARP });
+        let shares = all_warps.div_ceil(if heads * bound.batch < multiprocessors { 3 } else { variant.warps });
         let warps = all_warps.div_ceil(shares);
-        let arguments = AttentionArgs { input: bound.inputs[0], output: bound.output, tokens, channels };
-        Launch::new("attention", [shares, heads, bound.batch], WARP * warps, arguments)
-            .with_shared_bytes((RING_ROWS + warps * WARP_QUERIES) * HEAD * size_of::<half::f16>())
+        let (input, output, head_size) = (bound.inputs[0], bound.output, head_size as i32);
+        let arguments = AttentionArgs { input, output, tokens, channels, head_size, score_scale };
+        // A stage has keys and values.
+        let rows = variant.stages * 2 * variant.keys + warps * WARP_QUERIES;
+        Launch::new(variant.name, [shares, heads, bound.batch], WARP * warps, arguments)
+            .with_shared_bytes(rows * variant.head * size_of::<half::f16>())
     })
 }

@@ -5,7 +5,7 @@ use crate::backend::cuda::fault::Result;
 use crate::backend::cuda::kernels::interface::MAX_STREAMS;
 use crate::backend::cuda::kernels::maps::{pool, rescale};
 use crate::backend::cuda::kernels::products::{Rectified, bottleneck, cin_conv, separable, stem};
-use crate::model::graph::{Excitation, Pooling, Window};
+use crate::model::graph::{Gate, Pooling, Window};
 use crate::plan::{Operator, Plan, Step, Value};
 
 pub(super) struct Fused {
@@ -68,21 +68,19 @@ pub(super) fn starting_at(context: &mut Context, plan: &Plan, first: usize) -> R
 }
 
 /// The gates from `first` on, while each one's rescale adds to the sum before it and nothing else reads that sum.
-fn summed_gates(plan: &Plan, first: usize) -> Vec<&Excitation> {
+fn summed_gates(plan: &Plan, first: usize) -> Vec<&Gate> {
     let pairs = (first..).step_by(2).zip(plan.steps[first..].as_chunks().0).take(MAX_STREAMS);
-    let excitations = pairs.map_while(|(index, [gate, rescale])| {
-        let (Operator::Gate(excitation), Operator::Rescale { is_rectified: false }) =
-            (&gate.operator, &rescale.operator)
-        else {
+    let gates = pairs.map_while(|(index, [gate, rescale])| {
+        let (Operator::Gate(measure), Operator::Rescale(None)) = (&gate.operator, &rescale.operator) else {
             return None;
         };
         let adds_to_the_sum = || {
             let sum = plan.steps[index - 1].output;
             rescale.inputs.get(2) == Some(&sum) && gate.inputs[0] != sum && !plan.is_needed_after(sum, index + 2)
         };
-        (index == first || adds_to_the_sum()).then_some(excitation)
+        (index == first || adds_to_the_sum()).then_some(measure)
     });
-    excitations.collect()
+    gates.collect()
 }
 
 /// Whether, once the next step has run, only 1×1 filters of stride 2 read a step's output.
@@ -90,9 +88,7 @@ fn is_read_at_even_pixels(plan: &Plan, step: usize) -> bool {
     let value = plan.steps[step].output;
     let skips_odd_pixels = |reader: &Step, input: usize| {
         let Operator::Conv(conv) = &reader.operator else { return false };
-        conv.filters
-            .get(input)
-            .is_some_and(|filter| matches!(filter.window, Window { height: 1, width: 1, stride: 2, padding: 0 }))
+        conv.filters.get(input).is_some_and(|filter| filter.window == Window::square(1, 2, 0))
     };
     let is_satisfied = |reader: &Step| {
         (0..reader.inputs.len()).all(|input| reader.inputs[input] != value || skips_odd_pixels(reader, input))

@@ -72,7 +72,7 @@ impl Network {
         image_len: usize,
         max_batch: usize,
     ) -> Result<Self> {
-        let len_of = |value: Value| if value == plan.image { image_len } else { value.shape.len() };
+        let len_of = |value: Value| if value.is_image() { image_len } else { value.shape.len() };
         let largest = plan.steps.iter().map(|step| len_of(step.output)).fold(image_len, usize::max);
         if largest * max_batch > MAX_BATCH_VALUES {
             let most = MAX_BATCH_VALUES / largest;
@@ -143,7 +143,7 @@ impl Network {
     /// Every way to run a pass, with its name. They all give the same bits, and the rule's choice is first.
     pub fn variants(&self, pass: &Pass, images: Images) -> Result<Vec<(&'static str, Launch)>> {
         let address_of = |value: Value| {
-            let len = if value == self.plan.image { self.image_len } else { value.shape.len() };
+            let len = if value.is_image() { self.image_len } else { value.shape.len() };
             let has_own_place = value == self.plan.image || self.groups.results.contains(&value);
             self.address(value) + if has_own_place { (images.first * len * number_bytes(value)) as Address } else { 0 }
         };

@@ -7,7 +7,7 @@ mod tokens;
 use fastrand::Rng;
 use half::f16;
 
-use crate::model::graph::{Affine, Norm, Shape, Statistics, Window};
+use crate::model::graph::{Activation, Affine, Norm, Padding, Shape, Statistics, Window};
 use crate::plan::{Operator, Step, Value};
 
 /// Each image of a case's batch takes another domain row.
@@ -38,7 +38,19 @@ fn shape(height: usize, width: usize, channels: usize) -> Shape {
 }
 
 fn square(kernel: usize, stride: usize, padding: usize) -> Window {
-    Window { height: kernel, width: kernel, stride, padding }
+    Window::square(kernel, stride, padding)
+}
+
+fn oblong(height: usize, width: usize, stride: usize, padding: usize) -> Window {
+    Window { height, width, ..square(1, stride, padding) }
+}
+
+fn padded(window: Window, [top, left, bottom, right]: [usize; 4]) -> Window {
+    Window { padding: Padding { rows: [top, bottom], columns: [left, right] }, ..window }
+}
+
+fn dilated(window: Window, dilation: usize) -> Window {
+    Window { dilation, ..window }
 }
 
 impl Maker {
@@ -57,6 +69,13 @@ impl Maker {
 
     fn affine(&mut self, weights: usize, biases: usize, reach: f32) -> Affine {
         Affine { weight: self.values(weights, 0.0, reach), bias: self.values(biases, 0.0, 1.0) }
+    }
+
+    /// All but ReLU, which other cases have.
+    fn activations(&mut self, channels: usize) -> [Activation; 8] {
+        let (leaky, elu) = (Activation::Leaky(self.values(channels, 0.0, 1.5).into()), Activation::Elu { alpha: 1.5 });
+        let [silu, quick, tanh] = [Activation::SILU, Activation::QUICK_GELU, Activation::GELU_TANH];
+        [leaky, elu, silu, quick, tanh, Activation::Gelu, Activation::Relu6, Activation::HardSwish]
     }
 
     /// One of each kind: per domain, per instance, and folded.
@@ -93,6 +112,10 @@ pub fn all() -> Vec<Case> {
     maker.per_channel(shape(57, 56, 8));
     maker.shallow_convs();
     maker.grouped_convs();
+    maker.uneven_and_dilated_convs();
+    maker.activated_convs();
+    maker.activated_light_layers(shape(5, 3, 40));
+    maker.image_norms();
     maker.cases
 }
 

@@ -1,6 +1,6 @@
 //! Convolutions and linears.
 
-use super::{Maker, shape, square};
+use super::{Maker, dilated, oblong, padded, shape, square};
 use crate::container::Tensor;
 use crate::model::graph::{Activation, Adapter, Filter, Shape, Window};
 use crate::plan::{Conv, Operator, Value, route};
@@ -24,18 +24,10 @@ impl Maker {
         let mut inputs: Vec<_> = sources.iter().map(|source| self.map(source.0, 0.0, 20.0)).collect();
         inputs.extend(has_residual.then(|| self.map(to, 0.0, 10.0)));
         let filter = |(&(from, window), &groups): (&(Shape, Window), &usize)| {
-            let depth = from.channels * window.height * window.width;
-            let mut weights = self.values(channels * depth, 0.0, ((depth / groups) as f32).sqrt().recip());
-            for (index, weight) in weights.iter_mut().enumerate() {
-                if index / depth / (channels / groups) != index % depth / (depth / groups) {
-                    *weight = 0.0;
-                }
-            }
-            Filter {
-                weight: Tensor::from_values(&[channels, from.channels, window.height, window.width], &weights),
-                window,
-                groups,
-            }
+            let sides = [channels, from.channels / groups, window.height, window.width];
+            let depth: usize = sides[1..].iter().product();
+            let weights = self.values(channels * depth, 0.0, (depth as f32).sqrt().recip());
+            Filter { weight: Tensor::from_values(&sides, &weights), window, groups }
         };
         let (filters, activation) =
             (sources.iter().zip(groups).map(filter).collect(), relu.then_some(Activation::Relu));
@@ -57,14 +49,14 @@ impl Maker {
         self.conv(&[(shape(9, 5, 104), square(3, 2, 1))], 128, false, true);
         self.conv(&[(shape(2, 1, 16), square(3, 1, 1))], 40, false, false);
         self.conv(&[(shape(18, 17, 8), square(16, 1, 0))], 8, false, false);
-        self.conv(&[(shape(6, 7, 8), Window { height: 5, width: 2, stride: 1, padding: 1 })], 16, false, false);
+        self.conv(&[(shape(6, 7, 8), oblong(5, 2, 1, 1))], 16, false, false);
         // Enough pixels for Winograd, with patches over both edges, a ragged last block, and two passes of K.
         self.conv(&[(shape(18, 11, 8), square(3, 1, 1))], 88, false, true);
         self.conv(&[(shape(13, 9, 296), square(3, 1, 1))], 24, true, true);
         // Whole stages of Hopper's loop: a matrix, windows at strides 1 and 2 that run on into the next image, and a shortcut.
         self.conv(&[(shape(11, 9, 192), square(1, 1, 0))], 264, true, false);
         self.conv(&[(shape(9, 7, 64), square(3, 1, 1))], 40, true, true);
-        self.conv(&[(shape(8, 9, 128), Window { height: 3, width: 2, stride: 2, padding: 1 })], 72, false, true);
+        self.conv(&[(shape(8, 9, 128), oblong(3, 2, 2, 1))], 72, false, true);
         self.conv(&[(shape(7, 4, 64), square(1, 1, 0)), (shape(13, 8, 128), square(1, 2, 0))], 136, false, true);
         // Projection shortcuts.
         self.conv(&[(shape(5, 3, 40), square(1, 1, 0)), (shape(9, 6, 72), square(1, 2, 0))], 120, false, true);
@@ -80,7 +72,7 @@ impl Maker {
         self.conv(&[(shape(41, 13, 16), square(1, 1, 0))], 16, false, false);
         self.conv(&[(shape(53, 5, 24), square(1, 1, 0))], 24, true, false);
         self.conv(&[(shape(19, 7, 40), square(1, 1, 0)), (shape(37, 14, 24), square(1, 2, 0))], 56, false, true);
-        self.conv(&[(shape(3, 2, 8), square(1, 2, 1))], 16, false, false);
+        self.conv(&[(shape(3, 2, 8), square(1, 2, 0))], 16, false, false);
         // Too many weights: a stem, and a projection shortcut.
         self.conv(&[(shape(9, 8, 3), square(7, 2, 3))], 232, false, true);
         self.conv(&[(shape(3, 3, 136), square(1, 1, 0)), (shape(5, 6, 72), square(1, 2, 0))], 168, false, true);
@@ -93,13 +85,7 @@ impl Maker {
         self.grouped_conv(&[(shape(5, 3, 96), square(3, 1, 1))], &[3], 96, true, false);
         // Groups that end inside a panel, with more or fewer outputs than inputs.
         self.grouped_conv(&[(shape(7, 5, 24), square(3, 1, 1))], &[8], 40, false, false);
-        self.grouped_conv(
-            &[(shape(6, 7, 40), Window { height: 2, width: 3, stride: 2, padding: 0 })],
-            &[4],
-            72,
-            false,
-            true,
-        );
+        self.grouped_conv(&[(shape(6, 7, 40), oblong(2, 3, 2, 0))], &[4], 72, false, true);
         self.grouped_conv(&[(shape(11, 9, 48), square(1, 1, 0))], &[2], 8, true, false);
         // Several filters of each channel, on a map and on the image.
         self.grouped_conv(&[(shape(1, 2, 8), square(5, 1, 2))], &[8], 24, false, false);
@@ -124,6 +110,41 @@ impl Maker {
             false,
             true,
         );
+    }
+
+    pub(super) fn uneven_and_dilated_convs(&mut self) {
+        // Stems: TensorFlow's `SAME` padding on even and odd sizes, dilation, and a ViT's largest patches.
+        self.conv(&[(shape(18, 10, 3), padded(square(7, 2, 0), [2, 2, 3, 3]))], 16, false, true);
+        self.conv(&[(shape(10, 9, 3), padded(square(3, 2, 0), [0, 1, 1, 1]))], 8, false, true);
+        self.conv(&[(shape(11, 9, 3), dilated(square(3, 2, 2), 2))], 8, false, false);
+        self.conv(&[(shape(65, 67, 3), square(32, 32, 0))], 16, false, false);
+        // Padding on one axis alone, and whole stages of Hopper's loop.
+        self.conv(&[(shape(5, 9, 8), padded(oblong(1, 7, 1, 0), [0, 3, 0, 3]))], 16, false, false);
+        self.conv(&[(shape(8, 6, 64), padded(square(3, 2, 0), [0, 0, 1, 1]))], 40, true, true);
+        self.conv(&[(shape(6, 5, 64), padded(oblong(3, 2, 1, 0), [2, 0, 0, 1]))], 8, false, false);
+        // In the second, only the middle tap ever meets the map.
+        self.conv(&[(shape(9, 7, 64), dilated(square(3, 1, 2), 2))], 24, true, true);
+        self.conv(&[(shape(3, 2, 16), dilated(square(3, 1, 12), 12))], 8, false, false);
+        self.conv(&[(shape(12, 11, 24), dilated(padded(oblong(3, 2, 2, 0), [1, 0, 4, 3]), 3))], 16, false, false);
+        self.grouped_conv(&[(shape(7, 6, 128), dilated(square(3, 1, 2), 2))], &[16], 128, false, true);
+        self.grouped_conv(&[(shape(19, 8, 24), padded(square(3, 2, 0), [0, 0, 1, 1]))], &[3], 48, false, true);
+    }
+
+    /// Each activation, after each kind of loop: direct, packed in two passes on Hopper's stages, and Winograd's.
+    pub(super) fn activated_convs(&mut self) {
+        for (from, window, groups, channels) in [
+            (shape(13, 9, 16), Window::POINT, 2, 40),
+            (shape(3, 3, 64), square(3, 2, 1), 1, 24),
+            (shape(13, 9, 8), square(3, 1, 1), 1, 72),
+        ] {
+            for activation in self.activations(channels) {
+                self.grouped_conv(&[(from, window)], &[groups], channels, true, false);
+                let step = &mut self.cases.last_mut().unwrap().step;
+                step.node += &format!(" with {activation:?}");
+                let Operator::Conv(conv) = &mut step.operator else { unreachable!() };
+                conv.activation = Some(activation);
+            }
+        }
     }
 
     fn matrix(&mut self, rows: usize, columns: usize) -> Tensor {

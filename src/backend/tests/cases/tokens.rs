@@ -1,23 +1,28 @@
 //! A transformer's other operators, and routing.
 
-use super::{Maker, shape};
-use crate::model::graph::Shape;
+use super::{BATCH, Maker, shape};
+use crate::model::graph::{Shape, Tokens};
 use crate::plan::{Operator, Router, Value, route};
 
 impl Maker {
     pub(super) fn transformer(&mut self) {
-        for (tokens, heads, reach) in [(1, 1, 2.0), (17, 3, 2.0), (129, 2, 8.0), (512, 1, 3.0)] {
-            let (to, inputs) =
-                (Shape::rows(tokens, 64 * heads), vec![self.map(Shape::rows(tokens, 192 * heads), 0.0, reach)]);
-            self.add("", Operator::Attention, inputs, to);
+        let usual = [(1, 1, 64, 2.0), (17, 3, 64, 2.0), (129, 2, 64, 8.0), (512, 1, 64, 3.0)];
+        let others = [(150, 2, 32, 4.0), (17, 3, 56, 2.0), (33, 2, 72, 2.0), (101, 1, 128, 4.0)];
+        for (tokens, heads, head_size, reach) in usual.into_iter().chain(others) {
+            let inputs = vec![self.map(Shape::rows(tokens, 3 * heads * head_size), 0.0, reach)];
+            self.add("", Operator::Attention { head_size }, inputs, Shape::rows(tokens, heads * head_size));
         }
         for from in [shape(1, 1, 8), shape(7, 3, 200), shape(5, 1, 1544)] {
-            let (c, mut x) = (from.channels, self.map(from, 1.0, 2.0));
-            let with_class = Shape::rows(from.pixels() + 1, c);
-            let offsets = self.values(with_class.len(), 0.0, 1.0);
-            self.add("", Operator::Tokens { offsets }, vec![x.clone()], with_class);
-            for as_vector in [false, true] {
-                self.add("", Operator::ClassToken { as_vector }, vec![x.clone()], Shape::rows(1, c));
+            let (c, last, mut x) = (from.channels, from.pixels() - 1, self.map(from, 1.0, 2.0));
+            for (leading, offset_tokens) in [(1, 0), (0, from.pixels()), (3, 1)] {
+                let to = Shape::rows(leading + from.pixels(), c);
+                let [offsets, domain_offsets] = [to.len(), BATCH * c].map(|len| self.values(len, 0.0, 1.0));
+                let tokens = Tokens { offsets, domain_offsets, offset_tokens };
+                self.add(&format!("after {leading}"), Operator::Tokens(tokens), vec![x.clone()], to);
+            }
+            for (tokens, as_vector) in [(vec![0], true), (vec![last, 0, last / 2, last], false)] {
+                let to = Shape::rows(tokens.len(), c);
+                self.add("", Operator::Select { tokens, as_vector }, vec![x.clone()], to);
             }
             x.1[5] = 3000.0;
             let operator = Operator::LayerNorm { affine: self.affine(c, c, 2.0), epsilon: 1e-6 };

@@ -33,12 +33,20 @@ pub(super) fn in_cells(values: &[f32], shape: Shape, cells: Cells) -> Vec<f32> {
     padded
 }
 
+/// How the image is laid out, if `step` reads it.
+fn cells_of(step: &Step) -> Option<Cells> {
+    let window = match &step.operator {
+        Operator::Conv(conv) => conv.filters[0].window,
+        Operator::NormaliseImage { stem, .. } => *stem,
+        _ => return None,
+    };
+    step.inputs[0].is_image().then(|| Cells::new(step.inputs[0].shape, window))
+}
+
 /// `reader` decides how the image is laid out.
 fn upload(context: &mut Context, reader: &Step, value: Value, values: &[f32]) -> Address {
-    match &reader.operator {
-        Operator::Conv(conv) if value.shape.channels == 3 => {
-            context.upload_as_fp16(&in_cells(values, value.shape, Cells::new(value.shape, conv.filters[0].window)))
-        }
+    match cells_of(reader) {
+        Some(cells) if value.is_image() => context.upload_as_fp16(&in_cells(values, value.shape, cells)),
         _ if value.is_feature_map => context.upload_as_fp16(values),
         _ => context.upload(values),
     }
@@ -84,11 +92,20 @@ fn check(cases: &[Case]) -> BTreeSet<&'static str> {
             .zip(&case.inputs)
             .map(|(&value, values)| upload(&mut context, step, value, values))
             .collect();
-        let (output, mut first_bits) = (reserve(&mut context, step.output), None);
+        let cells = cells_of(step).filter(|_| step.output.is_image());
+        let in_memory = |cells: Cells| Shape { width: cells.width, channels: cells.channels(), ..step.output.shape };
+        let stored = Value { shape: cells.map_or(step.output.shape, in_memory), ..step.output };
+        let (output, mut first_bits) = (reserve(&mut context, stored), None);
         for launch in variants(&[Bindings { batch: BATCH, inputs: &inputs, output, domain_rows }]).unwrap() {
-            poison(&context, step.output, output);
+            poison(&context, stored, output);
             run(&context, &launch);
-            let found = read(&context, step.output, output);
+            let mut found = read(&context, stored, output);
+            if let Some(cells) = cells {
+                let stacked = Shape { height: BATCH * stored.shape.height, ..step.output.shape };
+                let pixels: Vec<_> = cells.places(stacked).map(|place| found[place]).collect();
+                assert_eq!(bits(&found), bits(&in_cells(&pixels, stacked, cells)), "the rest of each cell is zeros");
+                found = pixels;
+            }
             let failure = match first_bits.replace(bits(&found)) {
                 Some(earlier) => {
                     (earlier != bits(&found)).then(|| format!("{}: differs from another variant", step.node))
@@ -112,7 +129,7 @@ fn bits(values: &[f32]) -> Vec<u32> {
 
 fn tolerance(step: &Step, launch: &Launch) -> f64 {
     // These round their weights or their low-rank sums to fp16 on the way, too.
-    let roundings = if launch.kernel == "attention" || launch.kernel.starts_with("lora") { 3.0 } else { 1.0 };
+    let roundings = if launch.kernel.starts_with("attention") || launch.kernel.starts_with("lora") { 3.0 } else { 1.0 };
     if step.output.is_feature_map { roundings * FP16_TOLERANCE } else { FP32_TOLERANCE }
 }
 

@@ -18,7 +18,8 @@ const MAX_STRIDE: i32 = 8;
 
 pub(super) fn suits(context: &Context, sources: &[ConvSource]) -> bool {
     let fills_stages = |source: &ConvSource| source.channels % DEPTH as i32 == 0 && source.stride_y <= MAX_STRIDE;
-    context.code_path == CodePath::Hopper && sources.iter().all(fills_stages)
+    let is_dilated = |source: &ConvSource| source.dilation.value > 1;
+    context.code_path == CodePath::Hopper && sources.iter().all(fills_stages) && !sources.iter().any(is_dilated)
 }
 
 /// Where TMA's swizzle would put a value of a matrix whose rows are `row_len` long.

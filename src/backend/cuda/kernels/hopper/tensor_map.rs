@@ -53,16 +53,16 @@ pub(crate) fn matrix(address: Address, size: [usize; 2], box_size: [usize; 2]) -
 /// The rows of A, `pixels` at a time.
 pub(crate) fn windows(source: &ConvSource, batch: usize, pixels: usize) -> Result<TensorMap> {
     let [channels, width, height] = [source.pitch, source.width, source.height].map(|n| n as usize);
-    let (stride, padding) = (source.stride_y, source.padding_y);
-    if source.kernel_height * source.kernel_width * stride == 1 && padding == 0 {
+    let stride = source.stride_y;
+    if source.is_matrix != 0 {
         return matrix(source.map, [channels, batch * height * width], [DEPTH, pixels]);
     }
     let mut map = CUtensorMap { opaque: [0; 16] };
     let size = [channels, width, height, batch].map(|n| n as u64);
     let bytes_within = |axes: usize| 2 * size[..axes].iter().product::<u64>();
     let (pitches, steps) = ([1, 2, 3].map(bytes_within), [1, stride as u32, stride as u32, 1]);
-    let lower = [-padding; 2];
-    let upper = [source.kernel_width, source.kernel_height].map(|kernel| padding + 1 - kernel);
+    let lower = [-source.padding_x, -source.padding_y];
+    let upper = [source.end_padding_x + 1 - source.kernel_width, source.end_padding_y + 1 - source.kernel_height];
     // SAFETY: each array has the length that a rank of 4 asks for, and the driver does not follow the address.
     let status = unsafe {
         sys::cuTensorMapEncodeIm2col(

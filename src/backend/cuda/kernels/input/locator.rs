@@ -97,7 +97,7 @@ mod tests {
         let (input, locator) =
             (crate::synthetic::narrow_model().unwrap().input().clone(), Locator::new(&context).unwrap());
         let shape = Shape { height: input.height, width: input.width, channels: 3 };
-        let resizer = Resizer::new(input, Cells::new(shape, Window { height: 3, width: 3, stride: 1, padding: 1 }));
+        let resizer = Resizer::new(input, Cells::new(shape, Window::THREE_BY_THREE));
         let copies = |plane| {
             let image = Image::from_planes(&[plane], 200, 100, Layout::Packed(PixelFormat::Rgb)).unwrap();
             let (jobs, mut buffer) =

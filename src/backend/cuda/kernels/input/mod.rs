@@ -3,6 +3,7 @@
 pub(crate) mod fetch;
 mod known_taps;
 mod locator;
+mod normalise;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -11,6 +12,7 @@ use bytemuck::Zeroable;
 
 use self::known_taps::KnownTaps;
 pub(crate) use self::locator::{Locator, Whereabouts};
+pub(super) use self::normalise::normalise;
 use super::interface::{self, FetchedWindow, Filter, ResizeArgs, ResizeJob, SourceChannel};
 use super::products::Cells;
 use crate::backend::Job;

@@ -5,7 +5,9 @@ pub(crate) mod rescale;
 
 use bytemuck::Zeroable;
 
-use super::interface::{ConcatArgs, DEPTHWISE_ROWS, DepthwiseArgs, EMBEDDING_THREADS, EmbeddingArgs, NonLocalArgs};
+use super::interface::{
+    ConcatArgs, Curve, DEPTHWISE_ROWS, DepthwiseArgs, EMBEDDING_THREADS, EmbeddingArgs, NonLocalArgs,
+};
 use super::primitives::{chunk_by_chunk, reduction, size};
 use crate::backend::cuda::context::{Context, Kernel, Launch};
 use crate::backend::cuda::fault::Result;
@@ -23,8 +25,10 @@ pub(super) fn depthwise(context: &mut Context, filter: &Depthwise, from: Shape, 
         kernel_height: filter.window.height as i32,
         kernel_width: filter.window.width as i32,
         stride: filter.window.stride as i32,
-        padding: filter.window.padding as i32,
-        is_rectified: filter.is_rectified.into(),
+        dilation: filter.window.dilation as i32,
+        padding_y: filter.window.padding.top() as i32,
+        padding_x: filter.window.padding.left() as i64,
+        activation: Curve::upload(context, filter.activation.as_ref(), to.channels)?,
         ..Zeroable::zeroed()
     };
     let first_rows = Shape { height: to.height.div_ceil(DEPTHWISE_ROWS), ..to };

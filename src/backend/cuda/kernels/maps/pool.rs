@@ -17,7 +17,8 @@ pub(crate) fn max_pool(window: Window, from: Shape, to: Shape) -> Kernel {
             output_width: to.width as i32,
             kernel: window.height as i32,
             stride: window.stride as i32,
-            padding: window.padding as i32,
+            padding_y: window.padding.top() as i32,
+            padding_x: window.padding.left() as i64,
         };
         chunk_by_chunk("max_pool", to.len(), bound.batch, arguments)
     })

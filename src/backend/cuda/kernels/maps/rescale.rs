@@ -8,17 +8,21 @@ use crate::backend::cuda::context::{Address, Bindings, Context, Kernel, Launch, 
 use crate::backend::cuda::fault::Result;
 use crate::backend::cuda::kernels::cfd::upload_excitation;
 use crate::backend::cuda::kernels::interface::{
-    GATE_THREADS, GateArgs, GatedStream, MAX_STREAMS, RescaleArgs, StandardiseArgs,
+    ACROSS_THREADS, ContextGate, Curve, GATE_THREADS, GateArgs, GatedStream, MAX_STREAMS, RescaleArgs, StandardiseArgs,
 };
 use crate::backend::cuda::kernels::primitives::{chunk_by_chunk, reduction, size};
-use crate::model::graph::{Excitation, InstanceNorm, Shape};
+use crate::model::graph::{Activation, Gate, InstanceNorm, Shape};
 
 pub(crate) fn standardise(context: &mut Context, norm: &InstanceNorm, map: Shape) -> Result<Kernel> {
     let (weight, bias) = (context.upload(&norm.affine.weight)?, context.upload(&norm.affine.bias)?);
     let (normalised, epsilon, (pixels, channels)) = (norm.affine.bias.len() as i32, norm.epsilon, size(map));
+    let is_across_channels = norm.is_across_channels;
     Ok(Box::new(move |bound| {
         let (input, lines) = (bound.inputs[0], bound.output);
         let arguments = StandardiseArgs { input, weight, bias, lines, pixels, channels, normalised, epsilon };
+        if is_across_channels {
+            return Launch::new("standardise_across", [bound.batch, 1, 1], ACROSS_THREADS, arguments);
+        }
         reduction("standardise", map, bound.batch, arguments)
     }))
 }
@@ -31,13 +35,22 @@ fn streams(mut used: impl Iterator<Item = [Address; 2]>) -> Streams {
 }
 
 impl GateArgs {
-    fn upload(context: &mut Context, excitations: &[&Excitation], map: Shape) -> Result<Self> {
+    fn upload(context: &mut Context, gates: &[&Gate], map: Shape) -> Result<Self> {
         let (pixels, channels) = size(map);
-        let mut gates = Self { pixels, channels, ..Self::zeroed() };
-        for (uploaded, excitation) in gates.excitations.iter_mut().zip(excitations) {
-            *uploaded = upload_excitation(context, excitation, map.channels)?;
+        let mut all = Self { pixels, channels, ..Self::zeroed() };
+        for (index, gate) in gates.iter().enumerate() {
+            match gate {
+                Gate::Excitation(excitation) => {
+                    all.excitations[index] = upload_excitation(context, excitation, map.channels)?
+                }
+                &&Gate::Context { ref affine, epsilon, groups } => {
+                    let (weight, bias) = (context.upload(&affine.weight)?, context.upload(&affine.bias)?);
+                    all.contexts[index] =
+                        ContextGate { weight, bias, epsilon, group_channels: channels / groups as i32 };
+                }
+            }
         }
-        Ok(gates)
+        Ok(all)
     }
 
     fn launch(self, streams: Streams, count: usize, batch: usize) -> Launch {
@@ -45,28 +58,30 @@ impl GateArgs {
     }
 }
 
-pub(crate) fn gate(context: &mut Context, excitation: &Excitation, map: Shape) -> Result<Kernel> {
-    let gates = GateArgs::upload(context, &[excitation], map)?;
+pub(crate) fn gate(context: &mut Context, gate: &Gate, map: Shape) -> Result<Kernel> {
+    let gates = GateArgs::upload(context, &[gate], map)?;
     Ok(Box::new(move |bound| gates.launch(streams(once([bound.inputs[0], bound.output])), 1, bound.batch)))
 }
 
 /// `first` is the step that has the residual.
-fn sum(streams: Streams, first: &Bindings, output: Address, is_rectified: bool, map: Shape) -> Launch {
+fn sum(streams: Streams, first: &Bindings, output: Address, activation: Curve, map: Shape) -> Launch {
     let ([_, _, residual], (pixels, channels)) = (first.inputs_or_null(), size(map));
-    let arguments = RescaleArgs { streams, residual, output, pixels, channels, is_rectified: is_rectified.into() };
+    let arguments = RescaleArgs { streams, residual, output, pixels, channels, activation };
     chunk_by_chunk("rescale", map.len(), first.batch, arguments)
 }
 
-pub(crate) fn apply(is_rectified: bool, map: Shape) -> Kernel {
-    Box::new(move |bound| sum(streams(once(bound.inputs_or_null())), bound, bound.output, is_rectified, map))
+pub(crate) fn apply(context: &mut Context, activation: Option<&Activation>, map: Shape) -> Result<Kernel> {
+    let activation = Curve::upload(context, activation, map.channels)?;
+    Ok(Box::new(move |bound| sum(streams(once(bound.inputs_or_null())), bound, bound.output, activation, map)))
 }
 
 /// For gates and rescales by turns, each rescale adding to the one before.
-pub(crate) fn gated_sum(context: &mut Context, excitations: &[&Excitation], map: Shape) -> Result<Variants> {
-    let (gates, count) = (GateArgs::upload(context, excitations, map)?, excitations.len());
+pub(crate) fn gated_sum(context: &mut Context, gates: &[&Gate], map: Shape) -> Result<Variants> {
+    let (gates, count) = (GateArgs::upload(context, gates, map)?, gates.len());
+    let activation = Curve::upload(context, None, map.channels)?;
     Ok(Box::new(move |bound| {
         let streams = streams(bound.iter().step_by(2).map(|gate| [gate.inputs[0], gate.output]));
-        let adding = sum(streams, &bound[1], bound[2 * count - 1].output, false, map);
+        let adding = sum(streams, &bound[1], bound[2 * count - 1].output, activation, map);
         Ok(vec![gates.launch(streams, count, bound[0].batch).followed_by(adding)])
     }))
 }

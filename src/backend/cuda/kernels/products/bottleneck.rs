@@ -20,9 +20,7 @@ fn depth(context: &Context) -> usize {
 pub(crate) fn tiles(context: &Context, first: Rectified, widening: Rectified) -> Option<Family> {
     let projected = match widening.conv.filters[1..] {
         [] if widening.conv.has_residual => 0,
-        [_] if matches!(widening.window(1), Window { height: 1, width: 1, padding: 0, .. }) => {
-            widening.step.inputs[1].shape.channels
-        }
+        [_] if widening.window(1).taps() == 1 => widening.step.inputs[1].shape.channels,
         _ => return None,
     };
     let family = Family::bottleneck(context.code_path == CodePath::Hopper, first.channels(), projected)?;

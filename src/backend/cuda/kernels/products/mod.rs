@@ -13,17 +13,16 @@ pub(crate) mod tiles;
 
 use bytemuck::Zeroable;
 
-use self::grouped::BAND;
 pub(crate) use self::packing::Cells;
 use self::packing::pack;
 pub(crate) use self::rectified::Rectified;
 use self::tiles::{Family, Product, Tile};
 use super::hopper::{self, Operand};
 use super::interface::gemm::{CHANNEL_GROUP, SLAB};
-use super::interface::{self, CHUNK, ConvArgs, ConvSource, Divisor, Lora, Weights};
+use super::interface::{CHUNK, ConvArgs, ConvSource, Curve, Divisor, Lora, Weights};
 use crate::backend::cuda::context::{Bindings, Context, Launch, Variants};
 use crate::backend::cuda::fault::Result;
-use crate::model::graph::{Activation, MAX_RANK};
+use crate::model::graph::{Filter, MAX_RANK};
 use crate::plan::{Conv, Step};
 
 impl Divisor {
@@ -56,11 +55,7 @@ impl ConvArgs {
             channels: output.channels as i32,
             output_height: Divisor::new(output.height),
             output_width: Divisor::new(output.width),
-            activation: match conv.activation {
-                None => interface::Activation::NONE,
-                Some(Activation::Relu) => interface::Activation::RELU,
-                Some(Activation::Gelu) => interface::Activation::GELU,
-            },
+            activation: Curve::upload(context, conv.activation.as_ref(), output.channels)?,
             ..Self::zeroed()
         })
     }
@@ -111,8 +106,8 @@ pub(super) fn prepare(context: &mut Context, conv: &Conv, step: &Step) -> Result
     let mut constants = upload(context, conv, step, rank)?;
     let mut widest = usize::MAX;
     if banded.is_some() {
-        constants.main = ConvSource { pitch, band_mask: !(BAND as i32 - 1), ..constants.main };
-        widest = BAND;
+        constants.main = ConvSource { band_mask: !(Filter::BAND as i32 - 1), ..constants.main.with_pitch(pitch) };
+        widest = Filter::BAND;
     }
     let [plain, adapted] = [0, rank].map(|rank| Family::conv(is_hopper, rank));
     let (extra, gpu) = (conv.extra_inputs(), context.gpu.clone());

@@ -3,7 +3,7 @@
 use crate::backend::cuda::context::Context;
 use crate::backend::cuda::fault::Result;
 use crate::backend::cuda::kernels::interface::gemm::{CHANNEL_GROUP, SLAB};
-use crate::backend::cuda::kernels::interface::{CHUNK, ConvSource, Divisor, Lora};
+use crate::backend::cuda::kernels::interface::{CHUNK, ConvSource, Divisor, Lora, MAX_KERNEL};
 use crate::error::Error;
 use crate::model::graph::{Adapter, Filter, MAX_RANK, Shape, Window};
 use crate::plan::{Conv, Operator, Plan, Value};
@@ -22,17 +22,20 @@ pub(crate) struct Cells {
 
 impl Cells {
     pub fn new(input: Shape, window: Window) -> Self {
-        let pixels = if 2 * input.channels <= CHUNK && window.stride.is_multiple_of(2) { 2 } else { 1 };
+        let pixels =
+            if 2 * input.channels <= CHUNK && window.stride.is_multiple_of(2) && window.dilation == 1 { 2 } else { 1 };
         let channels_per_pixel = input.channels.next_multiple_of(CHUNK / pixels);
         Self { pixels, channels_per_pixel, width: input.width.div_ceil(pixels) }
     }
 
-    /// Those of a plan's image, which its first step decides.
+    /// Those of a plan's image, which its first convolution decides.
     pub fn of_image(plan: &Plan) -> Result<Self> {
-        let Operator::Conv(stem) = &plan.steps[0].operator else {
-            return Err(Error::InvalidInput("the first step must be a convolution".into()).into());
+        let window = match &plan.steps[0].operator {
+            Operator::Conv(stem) => stem.filters[0].window,
+            Operator::NormaliseImage { stem, .. } => *stem,
+            _ => return Err(Error::InvalidInput("the first step must read the image".into()).into()),
         };
-        Ok(Self::new(plan.image.shape, stem.filters[0].window))
+        Ok(Self::new(plan.image.shape, window))
     }
 
     /// The halves in one image of a map.
@@ -53,7 +56,7 @@ impl Cells {
 
     /// How many pixels into its first cell a window starts.
     fn lead(self, window: Window) -> usize {
-        window.padding.next_multiple_of(self.pixels) - window.padding
+        window.padding.left().next_multiple_of(self.pixels) - window.padding.left()
     }
 }
 
@@ -63,22 +66,31 @@ impl ConvSource {
         let cells = Cells::new(input, window);
         let kernel_width = (cells.lead(window) + window.width).div_ceil(cells.pixels);
         Self {
-            map: 0,
             height: input.height as i32,
             width: cells.width as i32,
             channels: cells.channels() as i32,
-            kernel_height: window.height as i32,
+            kernel_height: window.height.min(MAX_KERNEL) as i32,
             kernel_width: kernel_width as i32,
             stride_y: window.stride as i32,
             stride_x: (window.stride / cells.pixels) as i32,
-            padding_y: window.padding as i32,
-            padding_x: window.padding.div_ceil(cells.pixels) as i32,
+            padding_y: window.padding.top() as i32,
+            padding_x: window.padding.left().div_ceil(cells.pixels) as i32,
+            end_padding_y: window.padding.rows[1] as i32,
+            end_padding_x: window.padding.columns[1].div_ceil(cells.pixels) as i32,
             slabs: (window.height * kernel_width * cells.channels()).div_ceil(SLAB) as i32,
-            pitch: cells.channels() as i32,
-            band_mask: 0,
             cell_len: Divisor::new(cells.channels()),
             line_len: Divisor::new(kernel_width * cells.channels()),
+            dilation: Divisor::new(window.dilation),
+            is_matrix: (window.taps() * window.stride == 1).into(),
+            ..bytemuck::Zeroable::zeroed()
         }
+        .with_pitch(cells.channels() as i32)
+    }
+
+    /// For cells that lie `pitch` halves apart.
+    pub fn with_pitch(self, pitch: i32) -> Self {
+        let step = self.dilation.value * pitch;
+        Self { pitch, cell_gap: step - self.channels, line_gap: (self.width - self.kernel_width) * step, ..self }
     }
 }
 
@@ -118,7 +130,7 @@ pub(crate) fn packed_row(channel: usize) -> usize {
 pub(super) fn pack(conv: &Conv, inputs: &[Value], padded_columns: usize) -> Vec<f32> {
     let mut packed = Vec::new();
     for (filter, input) in conv.filters.iter().zip(inputs) {
-        append(filter, input.shape, padded_columns, &mut packed);
+        append(&filter.spread_over(input.shape.channels), input.shape, padded_columns, &mut packed);
     }
     packed
 }

@@ -21,8 +21,7 @@ impl<'a> Rectified<'a> {
 
     /// The step after `earlier`, if it is a 1×1 convolution whose main input is `earlier`'s output.
     pub fn pointwise_after(earlier: &Step, step: Option<&'a Step>) -> Option<Self> {
-        let is_pointwise =
-            |next: &Self| matches!(next.window(0), Window { height: 1, width: 1, stride: 1, padding: 0 });
+        let is_pointwise = |next: &Self| next.window(0) == Window::POINT;
         let reads_it_once =
             |next: &Self| next.step.inputs[0] == earlier.output && !next.step.inputs[1..].contains(&earlier.output);
         Self::of(step?).filter(is_pointwise).filter(reads_it_once)

@@ -16,13 +16,11 @@ const LEAST_BAND_PIXELS: usize = 64;
 
 pub(crate) fn suits(conv: &Conv, step: &Step, depthwise: &Depthwise, next: &Step) -> bool {
     let ([input], [_]) = (&step.inputs[..], &next.inputs[..]) else { return false };
-    let is_applied = match conv.activation {
-        None | Some(Activation::Relu) => true,
-        Some(Activation::Gelu) => false,
-    };
+    let is_applied =
+        [&conv.activation, &depthwise.activation].iter().all(|it| Activation::as_floor(it.as_ref()).is_some());
     let Shape { width, channels, .. } = input.shape;
-    matches!(conv.filters[0].window, Window { height: 1, width: 1, stride: 1, padding: 0 })
-        && matches!(depthwise.window, Window { height: 3, width: 3, stride: 1, padding: 1 })
+    conv.filters[0].window == Window::POINT
+        && depthwise.window == Window::THREE_BY_THREE
         && is_applied
         && channels.is_multiple_of(CHUNK)
         && channels <= MAX_DEPTH
@@ -44,7 +42,7 @@ pub(crate) fn prepare(context: &mut Context, conv: &Conv, step: &Step, depthwise
         weights: context.upload(&depthwise.affine.weight)?,
         bias: context.upload(&depthwise.affine.bias)?,
         band_rows: 0,
-        is_rectified: depthwise.is_rectified.into(),
+        is_rectified: depthwise.activation.is_some().into(),
     };
     Ok(Box::new(move |bound| {
         let (batch, pointwise) =

@@ -13,6 +13,7 @@ pub(crate) fn suits(conv: Rectified, pool: Window) -> bool {
     let has_a_slab_in_each_row = (source.channels as usize, source.kernel_width as usize) == (CHUNK, SLAB / CHUNK);
     has_a_slab_in_each_row
         && source.kernel_height as usize <= MAX_HEIGHT
+        && source.dilation.value == 1
         && conv.channels() == CHANNELS
         && matches!(pool, Window { height: 3, width: 3, stride: 2, .. })
 }
@@ -24,7 +25,8 @@ pub(crate) fn with_pool(context: &mut Context, conv: Rectified, pool: Window, po
             conv: ConvArgs { output: bound[1].output, ..constants.bind(&bound[0]) },
             pooled_height: pooled.height as i32,
             pooled_width: pooled.width as i32,
-            pool_padding: pool.padding as i64,
+            pool_padding_y: pool.padding.top() as i32,
+            pool_padding_x: pool.padding.left() as i32,
         };
         let grid = [pooled.width.div_ceil(POOLED_WIDTH), pooled.height.div_ceil(POOLED_HEIGHT), bound[0].batch];
         Ok(vec![Launch::new("stem_pool", grid, THREADS, arguments)])
