@@ -125,7 +125,7 @@ fn bad_domains_are_refused() {
 fn a_bad_graph_is_refused() {
     let with = |node: usize, field: &str, value| fault(|file| file.graph[node][field] = value);
     assert_says(with(2, "op", json!("softmax")), &["graph", "softmax"]);
-    assert_says(with(0, "dilation", json!(2)), &["graph", "dilation"]);
+    assert_says(with(0, "spacing", json!(2)), &["graph", "spacing"]);
     assert_says(with(1, "input", json!("pool")), &["\"cfd\"", "\"pool\" is not an earlier node"]);
     assert_says(with(1, "input", json!("image")), &["\"cfd\"", "not a feature map"]);
     assert_says(with(2, "input", json!("stem")), &["\"cfd\"", "nothing reads it"]);
