@@ -14,7 +14,7 @@ HOST_VISIBLE struct NormaliseImageArgs {
     int padded_width, quads;
 };
 
-extern "C" __global__ void __launch_bounds__(NORMALISE_IMAGE_THREADS) normalise_image(NormaliseImageArgs args) {
+extern "C" __global__ void __launch_bounds__(NORMALISE_IMAGE_THREADS, 1) normalise_image(NormaliseImageArgs args) {
     ptx::await_inputs();
     const int row_len = args.padded_width * args.quads, len = args.height * row_len;
     const uint2* image = reinterpret_cast<const uint2*>(args.input) + blockIdx.x * len;

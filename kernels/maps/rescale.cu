@@ -40,7 +40,7 @@ extern "C" __global__ void __launch_bounds__(slice::MAX_THREADS, 1) standardise(
 HOST_VISIBLE constexpr int ACROSS_THREADS = 1024;
 
 // One block for each image, whose channels all share one mean and variance.
-extern "C" __global__ void __launch_bounds__(ACROSS_THREADS) standardise_across(StandardiseArgs args) {
+extern "C" __global__ void __launch_bounds__(ACROSS_THREADS, 1) standardise_across(StandardiseArgs args) {
     ptx::await_inputs();
     const int size = args.pixels * args.channels;
     const half* image = args.input + blockIdx.x * size;

@@ -1,11 +1,13 @@
 // The functions that end a layer.
-//
-// A product's epilogue is unrolled once for each kind, so the rarer activations share two formulas and differ only in
-// their numbers.
 #pragma once
 #include "primitives/chunk.cuh"
 
-HOST_VISIBLE enum class Activation : int { NONE, RELU, GELU, PIECEWISE, SMOOTH, COUNT };
+HOST_VISIBLE enum class Activation : int { NONE, RELU, GELU, RELU6, LEAKY, ELU, SWISH, HARD_SWISH, COUNT };
+
+// From 0 at -3 to 1 at 3. A NaN gives 0.
+__device__ __forceinline__ float ramp(float x) { return __saturatef(fmaf(x, 1.0f / 6, 0.5f)); }
+
+__device__ __forceinline__ float hard_sigmoid(float x) { return fmaf(0.0f, x, ramp(x)); }
 
 // relu(x) less |x| times the normal tail beyond |x|. The tail's logarithm is a minimax fit, which keeps the result
 // within 1e-6 in a third of erff's instructions.
@@ -17,51 +19,48 @@ __device__ __forceinline__ float gelu(float x) {
     return fmaf(-fabsf(x), ptx::exp2(log_tail), fmaxf(x, 0.0f));
 }
 
+// An activation with its numbers. Each kind passes a NaN on.
 HOST_VISIBLE struct Curve {
-    // PIECEWISE is x, times its channel's slope if it is negative, times a ramp from 0 to 1, up to a ceiling. That
-    // makes ReLU6, leaky ReLU, PReLU and hard-swish.
+    // LEAKY's, for each channel.
     const float* slopes;
-    float ramp_slope, ramp_offset, ceiling;
-    // SMOOTH starts from e = 2^(linear * x + cubic * x^3). ELU is alpha * (e - 1) below zero. SiLU and the approximate
-    // GELUs are x / (1 + e).
-    float linear, cubic, alpha;
-    int is_elu;
+    // ELU's.
+    float alpha;
+    // SWISH is x / (1 + 2^(linear * x + cubic * x^3)), which makes SiLU and the approximate GELUs.
+    float linear, cubic;
     Activation kind;
 
-    template <Activation Kind>
-    __device__ __forceinline__ float formula(float x, float slope) const {
-        if constexpr (Kind == Activation::PIECEWISE) {
-            const float y = x * (x < 0.0f ? slope : 1.0f) * __saturatef(fmaf(ramp_slope, x, ramp_offset));
-            return y > ceiling ? ceiling : y;
-        }
-        if constexpr (Kind == Activation::SMOOTH) {
-            const float e = ptx::exp2(x * fmaf(cubic, x * x, linear));
-            const float elu = x < 0.0f ? fmaf(alpha, e, -alpha) : x, swish = x * ptx::reciprocal(1.0f + e);
-            return is_elu ? elu : swish;
-        }
-        return Kind == Activation::GELU ? gelu(x) : Kind == Activation::RELU ? at_least(x, 0.0f) : x;
-    }
-
-    template <Activation Kind>
-    __device__ __forceinline__ Chunk at(Chunk x, int channel) const {
-        const Chunk slope = Kind == Activation::PIECEWISE ? load_constant(slopes + channel) : Chunk{};
+    // To one value, or to a chunk that starts at `channel`.
+    template <int N>
+    __device__ __forceinline__ void apply(float (&values)[N], int channel) const {
+        static_assert(Activation::COUNT == Activation{8}, "apply the new activation here");
+        const auto each = [&](auto formula) {
 #pragma unroll
-        for (int i = 0; i < CHUNK; ++i) x[i] = formula<Kind>(x[i], slope[i]);
-        return x;
+            for (int i = 0; i < N; ++i) values[i] = formula(values[i], i);
+        };
+        if (kind == Activation::RELU) {
+            each([](float x, int) { return at_least(x, 0.0f); });
+        } else if (kind == Activation::NONE) {
+            return;
+        } else if (kind == Activation::SWISH) {
+            each([&](float x, int) { return x * ptx::reciprocal(1.0f + ptx::exp2(x * fmaf(cubic, x * x, linear))); });
+        } else if (kind == Activation::RELU6) {
+            each([](float x, int) { return x > 6.0f ? 6.0f : at_least(x, 0.0f); });
+        } else if (kind == Activation::HARD_SWISH) {
+            each([](float x, int) { return x * ramp(x); });
+        } else if (kind == Activation::LEAKY) {
+            const Chunk slope = N == CHUNK ? load_constant(slopes + channel) : Chunk{{slopes[channel]}};
+            each([&](float x, int i) { return x < 0.0f ? slope[i] * x : x; });
+        } else if (kind == Activation::ELU) {
+            each([&](float x, int) { return x < 0.0f ? fmaf(alpha, ptx::exp2(LOG2_E * x), -alpha) : x; });
+        } else {
+            each([](float x, int) { return gelu(x); });
+        }
     }
 
-    template <Activation Kind>
-    __device__ __forceinline__ float at(float x, int channel) const {
-        return formula<Kind>(x, Kind == Activation::PIECEWISE ? slopes[channel] : 0.0f);
-    }
+    __device__ __forceinline__ Chunk operator()(Chunk x, int channel) const { return apply(x.lanes, channel), x; }
 
-    // For a value or a chunk, by the kind that the host chose.
-    template <class Values>
-    __device__ __forceinline__ Values operator()(const Values& x, int channel) const {
-        static_assert(Activation::COUNT == Activation{5}, "apply the new activation here");
-        if (kind == Activation::RELU) return at<Activation::RELU>(x, channel);
-        if (kind == Activation::NONE) return x;
-        if (kind == Activation::PIECEWISE) return at<Activation::PIECEWISE>(x, channel);
-        return kind == Activation::SMOOTH ? at<Activation::SMOOTH>(x, channel) : at<Activation::GELU>(x, channel);
+    __device__ __forceinline__ float operator()(float x, int channel) const {
+        float values[] = {x};
+        return apply(values, channel), values[0];
     }
 };

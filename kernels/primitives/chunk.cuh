@@ -78,9 +78,6 @@ __device__ __forceinline__ float floor_of(bool is_rectified) { return is_rectifi
 
 __device__ __forceinline__ float sigmoid(float x) { return ptx::reciprocal(1.0f + ptx::exp2(-LOG2_E * x)); }
 
-// Saturating alone would turn a NaN into 0.
-__device__ __forceinline__ float hard_sigmoid(float x) { return fmaf(0.0f, x, __saturatef(fmaf(x, 1.0f / 6, 0.5f))); }
-
 __device__ __forceinline__ uint32_t larger_pair(uint32_t a, uint32_t b) {
     half2 larger = __hmax2_nan(reinterpret_cast<half2&>(a), reinterpret_cast<half2&>(b));
     return reinterpret_cast<uint32_t&>(larger);

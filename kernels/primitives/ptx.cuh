@@ -143,4 +143,10 @@ __device__ __forceinline__ void mma_16x8x16(float (&sums)[4], const uint32_t (&a
 #endif
 }
 
+// A copy that the compiler must make in this branch, where it would select among all the branches' values.
+__device__ __forceinline__ float copy(float x) {
+    asm volatile("" : "+f"(x));
+    return x;
+}
+
 }  // namespace ptx

@@ -29,19 +29,20 @@ __device__ __forceinline__ void convolve(const ConvArgs& args) {
     store_sums<GROUPS, 16>(sums, args, row, column);
 }
 
-#define CONV_VARIANT(name, rows, columns, threads, rank, stages, warps_across)                                \
-    extern "C" __global__ void __launch_bounds__(threads) name(ConvArgs args) {                               \
+// From Ampere on, `blocks` must fit a multiprocessor's registers together. With 0, ptxas chooses.
+#define CONV_VARIANT(name, rows, columns, threads, rank, stages, warps_across, blocks)                        \
+    extern "C" __global__ void __launch_bounds__(threads, HAS_ASYNC_COPY ? blocks : 0) name(ConvArgs args) {  \
         convolve<gemm::Tile<rows, columns, stages, rank, threads / WARP / warps_across, warps_across>>(args); \
     }
 
-CONV_VARIANT(conv_128x128, 128, 128, 128, 0, 3, 2)
-CONV_VARIANT(conv_128x64, 128, 64, 128, 0, 3, 2)
-CONV_VARIANT(conv_128x32, 128, 32, 128, 0, 4, 1)
-CONV_VARIANT(conv_64x128, 64, 128, 128, 0, 3, 2)
-CONV_VARIANT(conv_64x64, 64, 64, 128, 0, 4, 2)
-CONV_VARIANT(conv_32x64, 32, 64, 128, 0, 6, 2)
-CONV_VARIANT(conv_32x32, 32, 32, 64, 0, 8, 1)
+CONV_VARIANT(conv_128x128, 128, 128, 128, 0, 3, 2, 0)
+CONV_VARIANT(conv_128x64, 128, 64, 128, 0, 3, 2, 4)
+CONV_VARIANT(conv_128x32, 128, 32, 128, 0, 4, 1, 0)
+CONV_VARIANT(conv_64x128, 64, 128, 128, 0, 3, 2, 0)
+CONV_VARIANT(conv_64x64, 64, 64, 128, 0, 4, 2, 0)
+CONV_VARIANT(conv_32x64, 32, 64, 128, 0, 6, 2, 0)
+CONV_VARIANT(conv_32x32, 32, 32, 64, 0, 8, 1, 0)
 // Every tile across repeats the down projection, so these are as wide as they can be.
-CONV_VARIANT(lora8_64x128, 64, 128, 128, 8, 3, 2)
-CONV_VARIANT(lora8_32x128, 32, 128, 128, 8, 4, 2)
-CONV_VARIANT(lora16_64x128, 64, 128, 128, 16, 3, 2)
+CONV_VARIANT(lora8_64x128, 64, 128, 128, 8, 3, 2, 0)
+CONV_VARIANT(lora8_32x128, 32, 128, 128, 8, 4, 2, 0)
+CONV_VARIANT(lora16_64x128, 64, 128, 128, 16, 3, 2, 0)

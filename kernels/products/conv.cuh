@@ -129,6 +129,13 @@ struct WindowGather {
     }
 };
 
+template <Activation Kind>
+__device__ __forceinline__ uint4 activate(Chunk x) {
+#pragma unroll
+    for (int i = 0; i < CHUNK && Kind == Activation::GELU; ++i) x[i] = gelu(x[i]);
+    return Kind == Activation::RELU ? gemm::rectify(x) : narrow(x);
+}
+
 // Set i of a thread's sums is `Spacing` * i rows below `row`, and group j is j channel groups after `column`. Columns
 // past the end repeat the last chunk, and are never stored.
 template <int Groups, int Spacing, int Sets, int Fragments>
@@ -161,28 +168,50 @@ __device__ __forceinline__ void store_activated(const float (&sums)[Sets][Fragme
     for (int i = 0; i < Sets * Groups; ++i) {
         const int set = i / Groups, group = i % Groups, channel = column + group * gemm::CHANNEL_GROUP;
         const gemm::Rows rows{row + set * Spacing, channel < conv.channels ? conv.rows : 0};
-        const auto activated = [&](int below) {
-            const Chunk x = gemm::chunk_of(sums[set], group, below);
-            if constexpr (Kind == Activation::RELU) return gemm::rectify(x);
-            return narrow(conv.activation.at<Kind>(x, min(channel, conv.channels - CHUNK)));
-        };
+        const auto activated = [&](int below) { return activate<Kind>(gemm::chunk_of(sums[set], group, below)); };
         rows.store(conv.output + channel, conv.channels, {activated(0), activated(1)});
+    }
+}
+
+// Copies out one set's sums for one group. Registers cannot be indexed, so it searches for them by branches.
+template <int Groups, int First, int End, class Sums>
+__device__ __forceinline__ void pick(const Sums& sums, int index, Chunk (&both)[2]) {
+    if constexpr (End - First == 1) {
+#pragma unroll
+        for (int i = 0; i < 2 * CHUNK; ++i)
+            both[i / CHUNK][i % CHUNK] =
+                ptx::copy(gemm::chunk_of(sums[First / Groups], First % Groups, i / CHUNK)[i % CHUNK]);
+    } else if (index < (First + End) / 2) {
+        pick<Groups, First, (First + End) / 2>(sums, index, both);
+    } else {
+        pick<Groups, (First + End) / 2, End>(sums, index, both);
+    }
+}
+
+// The rarer activations share one loop. Unrolled for each, they would add a third to a kernel's code and registers.
+template <int Groups, int Spacing, int Sets, int Fragments>
+__device__ __forceinline__ void store_curved(const float (&sums)[Sets][Fragments][4], const ConvArgs& conv, int row,
+                                             int column) {
+#pragma unroll 1
+    for (int i = 0; i < Sets * Groups; ++i) {
+        const int channel = column + i % Groups * gemm::CHANNEL_GROUP;
+        if (channel >= conv.channels) continue;
+        Chunk both[2];
+        pick<Groups, 0, Sets * Groups>(sums, i, both);
+        const gemm::Group curved{narrow(conv.activation(both[0], channel)), narrow(conv.activation(both[1], channel))};
+        gemm::Rows{row + i / Groups * Spacing, conv.rows}.store(conv.output + channel, conv.channels, curved);
     }
 }
 
 template <int Groups, int Spacing, class Sums>
 __device__ __forceinline__ void store_sums(const Sums& sums, const ConvArgs& conv, int row, int column) {
-    static_assert(Activation::COUNT == Activation{5}, "apply the new activation here");
-    const Activation kind = conv.activation.kind;
-    if (kind == Activation::RELU) {
+    if (conv.activation.kind == Activation::RELU) {
         store_activated<Groups, Spacing, Activation::RELU>(sums, conv, row, column);
-    } else if (kind == Activation::NONE) {
-        store_activated<Groups, Spacing, Activation::NONE>(sums, conv, row, column);
-    } else if (kind == Activation::GELU) {
+    } else if (conv.activation.kind == Activation::GELU) {
         store_activated<Groups, Spacing, Activation::GELU>(sums, conv, row, column);
-    } else if (kind == Activation::PIECEWISE) {
-        store_activated<Groups, Spacing, Activation::PIECEWISE>(sums, conv, row, column);
+    } else if (conv.activation.kind == Activation::NONE) {
+        store_activated<Groups, Spacing, Activation::NONE>(sums, conv, row, column);
     } else {
-        store_activated<Groups, Spacing, Activation::SMOOTH>(sums, conv, row, column);
+        store_curved<Groups, Spacing>(sums, conv, row, column);
     }
 }

@@ -62,7 +62,7 @@ fn light_layers() -> Model {
     net.finish(&joined)
 }
 
-/// Norms across channels, both formulas of the rarer activations, and heads that are not of 64.
+/// Norms across channels, dilation, the rarer activations, and heads that are not of 64.
 fn mobile_layers() -> Model {
     let (mut net, image) = Builder::new((14, 9), 0);
     let ending_in = |activation| Epilogue { residual: None, activation: Some(activation) };

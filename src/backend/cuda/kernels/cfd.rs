@@ -41,7 +41,7 @@ pub(super) fn upload_excitation(
         squeeze_bias: context.upload(&squeeze.bias)?,
         expand: context.upload_as_fp16(&sliced(&expand.weight))?,
         expand_bias: context.upload(&expand.bias)?,
-        activation: Curve::upload(context, Some(activation), squeeze.bias.len())?,
+        activation: Curve::upload(context, Some(activation))?,
         hidden: squeeze.bias.len() as i32,
         is_hard: (*is_hard).into(),
     })

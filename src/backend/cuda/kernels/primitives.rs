@@ -14,23 +14,18 @@ const THREADS_PER_PIXEL: usize = SLICE_CHANNELS / CHUNK;
 const PIXELS_PER_THREAD: usize = 8;
 
 impl Curve {
-    pub(super) fn upload(context: &mut Context, activation: Option<&Activation>, channels: usize) -> Result<Self> {
-        let of_kind = |kind| Self { kind, ramp_offset: 1.0, ceiling: f32::INFINITY, ..Self::zeroed() };
-        let smooth = of_kind(Kind::SMOOTH);
-        let mut piecewise =
-            |slopes: &[f32]| context.upload(slopes).map(|slopes| Self { slopes, ..of_kind(Kind::PIECEWISE) });
+    pub(super) fn upload(context: &mut Context, activation: Option<&Activation>) -> Result<Self> {
+        let of = |kind| Self { kind, ..Self::zeroed() };
         Ok(match activation {
-            None => of_kind(Kind::NONE),
-            Some(Activation::Relu) => of_kind(Kind::RELU),
-            Some(Activation::Gelu) => of_kind(Kind::GELU),
-            Some(Activation::Leaky(slopes)) => piecewise(slopes)?,
-            Some(Activation::Relu6) => Self { ceiling: 6.0, ..piecewise(&vec![0.0; channels])? },
-            Some(Activation::HardSwish) => {
-                Self { ramp_slope: 1.0 / 6.0, ramp_offset: 0.5, ..piecewise(&vec![1.0; channels])? }
-            }
-            Some(&Activation::Elu { alpha }) => Self { linear: LOG2_E, alpha, is_elu: 1, ..smooth },
+            None => of(Kind::NONE),
+            Some(Activation::Relu) => of(Kind::RELU),
+            Some(Activation::Gelu) => of(Kind::GELU),
+            Some(Activation::Relu6) => of(Kind::RELU6),
+            Some(Activation::HardSwish) => of(Kind::HARD_SWISH),
+            Some(Activation::Leaky(slopes)) => Self { slopes: context.upload(slopes)?, ..of(Kind::LEAKY) },
+            Some(&Activation::Elu { alpha }) => Self { alpha, ..of(Kind::ELU) },
             Some(Activation::Swish { linear, cubic }) => {
-                Self { linear: -LOG2_E * linear, cubic: -LOG2_E * cubic, ..smooth }
+                Self { linear: -LOG2_E * linear, cubic: -LOG2_E * cubic, ..of(Kind::SWISH) }
             }
         })
     }

@@ -28,7 +28,7 @@ pub(super) fn depthwise(context: &mut Context, filter: &Depthwise, from: Shape, 
         dilation: filter.window.dilation as i32,
         padding_y: filter.window.padding.top() as i32,
         padding_x: filter.window.padding.left() as i64,
-        activation: Curve::upload(context, filter.activation.as_ref(), to.channels)?,
+        activation: Curve::upload(context, filter.activation.as_ref())?,
         ..Zeroable::zeroed()
     };
     let first_rows = Shape { height: to.height.div_ceil(DEPTHWISE_ROWS), ..to };

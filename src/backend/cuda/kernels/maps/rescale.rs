@@ -71,14 +71,14 @@ fn sum(streams: Streams, first: &Bindings, output: Address, activation: Curve, m
 }
 
 pub(crate) fn apply(context: &mut Context, activation: Option<&Activation>, map: Shape) -> Result<Kernel> {
-    let activation = Curve::upload(context, activation, map.channels)?;
+    let activation = Curve::upload(context, activation)?;
     Ok(Box::new(move |bound| sum(streams(once(bound.inputs_or_null())), bound, bound.output, activation, map)))
 }
 
 /// For gates and rescales by turns, each rescale adding to the one before.
 pub(crate) fn gated_sum(context: &mut Context, gates: &[&Gate], map: Shape) -> Result<Variants> {
     let (gates, count) = (GateArgs::upload(context, gates, map)?, gates.len());
-    let activation = Curve::upload(context, None, map.channels)?;
+    let activation = Curve::upload(context, None)?;
     Ok(Box::new(move |bound| {
         let streams = streams(bound.iter().step_by(2).map(|gate| [gate.inputs[0], gate.output]));
         let adding = sum(streams, &bound[1], bound[2 * count - 1].output, activation, map);

@@ -55,7 +55,7 @@ impl ConvArgs {
             channels: output.channels as i32,
             output_height: Divisor::new(output.height),
             output_width: Divisor::new(output.width),
-            activation: Curve::upload(context, conv.activation.as_ref(), output.channels)?,
+            activation: Curve::upload(context, conv.activation.as_ref())?,
             ..Self::zeroed()
         })
     }
