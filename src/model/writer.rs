@@ -42,3 +42,24 @@ impl ModelWriter {
         safetensors::serialize(self.tensors, Some(metadata)).map_err(|cause| FormatError::Container(cause.to_string()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::model::builder::{Builder, Epilogue};
+    use crate::model::graph::{Shape, Window};
+
+    #[test]
+    fn a_file_has_the_lowest_version_that_holds_its_graph() {
+        let version = |activation, dilation| {
+            let (mut net, image) = Builder::new((5, 5), 0);
+            let (window, epilogue) =
+                (Window { dilation, ..Window::THREE_BY_THREE }, Epilogue { residual: None, activation });
+            let x = net.conv(&image, 8, window, 1, epilogue);
+            let pooled = net.node("global_pool", &x, Shape::rows(1, 8), json!({"kind": "mean"}));
+            net.finish(&pooled).0.container.version
+        };
+        assert_eq!([version(Some("gelu"), 1), version(Some("silu"), 1), version(None, 2)], [1, 2, 2]);
+    }
+}

@@ -28,7 +28,8 @@ impl Plan {
     pub fn new(nodes: &[Node]) -> Self {
         let image = Value { index: 0, shape: nodes[0].shape, is_feature_map: true };
         let mut planner = Planner { steps: Vec::new(), node: "" };
-        let projections = projections(nodes);
+        let readers = reader_counts(nodes);
+        let projections = projections(nodes, &readers);
         // A projection that is merged into its reader has no value of its own, and keeps this placeholder.
         let mut values = vec![image; nodes.len()];
         for (index, node) in nodes.iter().enumerate() {
@@ -43,6 +44,14 @@ impl Plan {
                         node.second.map(|added| values[if projection.is_some() { nodes[added].input } else { added }]);
                     let conv = fused_conv(product, projection, second.is_some());
                     planner.push(Operator::Conv(conv), [input].into_iter().chain(second), node.shape)
+                }
+                // Version 1 of the format can give a gate its activation only in a node of its own.
+                Op::Depthwise(filter)
+                    if matches!(nodes[node.input].op, Op::Gate { activation: None, .. })
+                        && (readers[node.input], second) == (1, None)
+                        && filter.only_activates() =>
+                {
+                    planner.activate_rescale(input, &filter.activation)
                 }
                 Op::Depthwise(filter) => {
                     planner.push(Operator::Depthwise(filter.clone()), [input].into_iter().chain(second), node.shape)
@@ -140,8 +149,7 @@ impl Plan {
 
 /// For each node, itself if it is a projection shortcut: a linear convolution read only as one residual.
 /// Those run as more K of their reader, which saves writing a map and reading it back. Bands of groups save more.
-fn projections(nodes: &[Node]) -> Vec<Option<&Product>> {
-    let readers = reader_counts(nodes);
+fn projections<'a>(nodes: &'a [Node], readers: &[usize]) -> Vec<Option<&'a Product>> {
     let mut found = vec![None; nodes.len()];
     for node in nodes {
         if let Op::Product(reader) = &node.op
@@ -198,6 +206,12 @@ impl Planner<'_> {
     ) -> Value {
         let lines = self.push(measure, [map], Shape::rows(table::LINE_ROWS, map.shape.channels));
         self.push(Operator::Rescale(activation.clone()), [map, lines].into_iter().chain(residual), map.shape)
+    }
+
+    /// Gives an activation to the step that wrote `map`.
+    fn activate_rescale(&mut self, map: Value, activation: &Option<Activation>) -> Value {
+        self.steps[map.index - 1].operator = Operator::Rescale(activation.clone());
+        map
     }
 
     fn moments(&mut self, norm: Norm, map: Value) -> Value {

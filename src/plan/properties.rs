@@ -3,11 +3,13 @@
 use std::ops::Range;
 
 use proptest::prelude::*;
+use serde_json::json;
 
 use super::{Arena, Operator, Plan, Router, Value};
 use crate::container::Tensor;
 use crate::engine::Device;
-use crate::model::graph::Adapter;
+use crate::model::builder::{Builder, Epilogue, RELU};
+use crate::model::graph::{Activation, Adapter, Shape, Window};
 use crate::model::random::{distance, embeddings, recipes, seeded};
 
 /// Gives the first product from `step` on adapters, so that routing repeats the steps after it. The plan is not run.
@@ -29,6 +31,25 @@ fn live_during(plan: &Plan, group: Range<usize>) -> Vec<Value> {
     let earlier = plan.steps[..group.start].iter().map(|step| step.output);
     let kept = earlier.filter(|value| is_read(value) || plan.outputs.contains(value));
     kept.chain(plan.steps[group.clone()].iter().map(|step| step.output)).chain([plan.image]).collect()
+}
+
+#[test]
+fn a_gate_takes_the_activation_of_an_identity_that_alone_reads_it() {
+    let is_taken = |weight: f32, has_another_reader: bool| {
+        let (mut net, image) = Builder::new((3, 3), 0);
+        let x = net.conv(&image, 8, Window::POINT, 1, RELU);
+        let fields = json!({"fc1": net.filter(&[2, 8]), "fc2": net.filter(&[8, 2])});
+        let gated = net.node_with("gate", &x, x.shape, fields, Epilogue { residual: Some(&x), activation: None });
+        let fields = json!({"weight": net.constant(&[8], weight), "bias": net.constant(&[8], 0.0)});
+        let x = net.node_with("affine", &gated, x.shape, fields, RELU);
+        let x = net.conv(&x, 8, Window::POINT, 1, Epilogue { residual: has_another_reader.then_some(&gated), ..RELU });
+        let pooled = net.node("global_pool", &x, Shape::rows(1, 8), json!({"kind": "mean"}));
+        let steps = Plan::new(net.finish(&pooled).nodes()).steps;
+        let is_taken = matches!(steps[2].operator, Operator::Rescale(Some(Activation::Relu)));
+        assert_eq!(matches!(steps[3].operator, Operator::Conv(_)), is_taken);
+        is_taken
+    };
+    assert_eq!([is_taken(1.0, false), is_taken(2.0, false), is_taken(1.0, true)], [true, false, false]);
 }
 
 proptest! {

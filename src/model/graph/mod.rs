@@ -157,6 +157,13 @@ pub(crate) struct Depthwise {
     pub activation: Option<Activation>,
 }
 
+impl Depthwise {
+    pub fn only_activates(&self) -> bool {
+        let Affine { weight, bias } = &self.affine;
+        self.window == Window::POINT && weight.iter().all(|&it| it == 1.0) && bias.iter().all(|&it| it == 0.0)
+    }
+}
+
 /// Instance norm of as many leading channels as `affine` has. The others pass unchanged.
 #[derive(Clone)]
 pub(crate) struct InstanceNorm {
