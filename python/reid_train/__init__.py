@@ -7,6 +7,7 @@ Imports run down this list.
     training/                              batches, losses and the loop
     untrained, starting/                   a network's first values
     engine, reference                      a model file, run by the engine and by PyTorch
+    reference_layers                       the PyTorch layer for each node
     file_kinds                             the files that commands write, recognised
     vit_file, export, checkpoint           networks to and from files
     network, cfd, backbone, vit            the networks

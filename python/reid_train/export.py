@@ -17,12 +17,14 @@ from .errors import InputError
 from .files import write_whole
 from .network import CfdNetwork
 from .variant import InputFormat
+from .vit import LARGE_PATCH
 
 FORMAT = "reid-engine-model"
-FORMAT_VERSION = "1"
+FORMAT_VERSIONS = ("1", "2")
 PRECISIONS = {"fp16": torch.float16, "fp32": torch.float32}
 ROW_FIELDS = {"weight": "weight", "bias": "bias", "mean": "running_mean", "variance": "running_var"}
 SOURCE_FIELDS = ("input", "residual", "second")
+VERSION_2_FIELDS = {"dilation", "across_channels", "hidden_activation", "hard", "prefix", "domain_offsets", "head_size"}
 
 Json = dict[str, Any]
 
@@ -32,6 +34,24 @@ def fold(weight: Tensor, bias: Tensor, scale: Tensor, shift: Tensor) -> tuple[Te
     skipped = (len(weight) - len(scale), 0)
     scale = functional.pad(scale, skipped, value=1)
     return weight * scale.view(-1, 1, 1, 1), bias * scale + functional.pad(shift, skipped)
+
+
+def is_model(metadata: dict[str, str]) -> bool:
+    return metadata.get("format") == FORMAT and metadata.get("format_version") in FORMAT_VERSIONS
+
+
+def _needs_version_2(node: Json) -> bool:
+    op, is_dense = node["op"], node["op"] == "linear" or (node["op"] == "conv" and node.get("groups", 1) == 1)
+    first_activations = () if op == "gate" else ("relu", "gelu") if is_dense else ("relu",)
+    return (
+        op in ("context_gate", "select")
+        or not VERSION_2_FIELDS.isdisjoint(node)
+        or node.get("activation") not in (None, *first_activations)
+        or not isinstance(node.get("padding", 0), int)
+        or node.get("stride") == LARGE_PATCH
+        or (op, node["input"]) == ("instance_norm", "image")
+        or (op == "tokens" and "class_token" not in node)
+    )
 
 
 class GraphWriter:
@@ -134,7 +154,7 @@ class GraphWriter:
     def save(self, path: Path, architecture: str, form: InputFormat, domain_names: Sequence[str], **extra: str) -> None:
         metadata = {
             "format": FORMAT,
-            "format_version": FORMAT_VERSION,
+            "format_version": "2" if any(map(_needs_version_2, self.nodes)) else "1",
             "architecture": architecture,
             "input": json.dumps(asdict(form)),
             "domains": json.dumps([{"name": name, "trained": True} for name in domain_names]),

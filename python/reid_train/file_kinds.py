@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from .checkpoint import read_metadata
-from .export import FORMAT, FORMAT_VERSION
+from .export import is_model
 from .files import Kind
 
 # How a whole PNG, SVG and PDF end.
@@ -29,9 +29,7 @@ def _is_run_summary(path: Path) -> bool:
     return isinstance(summary, dict) and {"steps_done", "settings"} <= summary.keys()
 
 
-MODEL = Kind(
-    "model", lambda path: read_metadata(path).items() >= {"format": FORMAT, "format_version": FORMAT_VERSION}.items()
-)
+MODEL = Kind("model", lambda path: is_model(read_metadata(path)))
 WEIGHTS = Kind("set of weights from `reid-train cfd`", lambda path: "domain_names" in read_metadata(path))
 PLOT = Kind("plot", _is_plot)
 RUN_SUMMARY = Kind("summary of a run", _is_run_summary)

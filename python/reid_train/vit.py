@@ -13,6 +13,7 @@ from .variant import InputFormat
 HEAD_SIZE = 64
 MAX_TOKENS = 512
 MAX_PATCH = 16
+LARGE_PATCH = 32
 ADAPTERS = ("retain", "forget")
 # No adapter, one by name, or for each image whether it takes the forget adapter, as [N, 1, 1].
 Route = str | Tensor | None
@@ -30,13 +31,22 @@ class VitShape:
     stride: int = 16
     epsilon: float = 1e-6
 
+    @property
+    def label(self) -> str:
+        return f"vit-{self.depth}x{self.width}/{self.patch}"
+
     def grid(self, form: InputFormat) -> tuple[int, int]:
         rows, columns = ((side - self.patch) // self.stride + 1 for side in (form.height, form.width))
         if min(rows, columns) < 1 or rows * columns >= MAX_TOKENS:
             raise InputError(f"{form.height}x{form.width} gives {rows}x{columns} patches; 1 to {MAX_TOKENS - 1} fit")
-        if self.width % HEAD_SIZE or max(self.patch, self.stride) > MAX_PATCH:
-            raise InputError(f"the engine runs heads of {HEAD_SIZE}, and patches and strides up to {MAX_PATCH}")
+        if max(self.patch, self.stride) > MAX_PATCH and not self.patch == self.stride == LARGE_PATCH:
+            raise InputError(f"the engine runs patches and strides up to {MAX_PATCH}, or both of {LARGE_PATCH}")
         return rows, columns
+
+
+def quick_gelu(x: Tensor) -> Tensor:
+    """CLIP's activation."""
+    return x * torch.sigmoid(1.702 * x)
 
 
 class Lora(nn.Module):
@@ -100,6 +110,8 @@ class Block(nn.Module):
 class Vit(nn.Module):
     def __init__(self, shape: VitShape, form: InputFormat) -> None:
         super().__init__()
+        if shape.width % HEAD_SIZE:
+            raise InputError(f"a width of {shape.width} does not divide into heads of {HEAD_SIZE}")
         self.shape, self.form = shape, form
         rows, columns = shape.grid(form)
         self.patches = nn.Conv2d(3, shape.width, shape.patch, shape.stride)

@@ -9,7 +9,7 @@ from safetensors import safe_open
 
 from .checkpoint import load_exactly, read_checkpoint
 from .errors import InputError
-from .export import FORMAT, FORMAT_VERSION, PRECISIONS, GraphWriter, Json
+from .export import PRECISIONS, GraphWriter, Json, is_model
 from .variant import InputFormat
 from .vit import ADAPTERS, HEAD_SIZE, Vit, VitShape
 
@@ -48,15 +48,19 @@ def _write_adapters(writer: GraphWriter, network: Vit) -> Json:
     return adapters
 
 
+def vit_metadata(shape: VitShape) -> dict[str, str]:
+    """What lets `load_vit` rebuild the network."""
+    return {"vit": json.dumps(asdict(shape))}
+
+
 @torch.no_grad()
 def write_vit(writer: GraphWriter, network: Vit) -> tuple[str, dict[str, str]]:
     """Returns the architecture's label, and the metadata that a ViT adds."""
     _write_graph(writer, network)
-    shape = network.shape
-    extra = {"vit": json.dumps(asdict(shape))}
+    extra = vit_metadata(network.shape)
     if adapters := _write_adapters(writer, network):
         extra["adapters"] = json.dumps(adapters, separators=(",", ":"))
-    return f"vit-{shape.depth}x{shape.width}/{shape.patch}", extra
+    return network.shape.label, extra
 
 
 def export_vit(network: Vit, path: Path, precision: str = "fp16") -> None:
@@ -73,9 +77,10 @@ def stored_precision(path: Path) -> str:
 def load_vit(path: Path) -> Vit:
     """The literal network, with the weights exactly as the file stores them. It is the engine's oracle too."""
     tensors, metadata = read_checkpoint(path)
-    if (metadata.get("format"), metadata.get("format_version")) != (FORMAT, FORMAT_VERSION) or "vit" not in metadata:
+    if not is_model(metadata) or "vit" not in metadata:
         raise InputError(
-            f"{path}: not a model that `reid-train vit` wrote, or an imported ViT, in format version {FORMAT_VERSION}"
+            f"{path}: not a model that `reid-train vit` wrote, or an imported ViT of that plain form, with heads of "
+            f"{HEAD_SIZE}, GELU, one class token for its embedding and no camera embeddings"
         )
     network = Vit(VitShape(**json.loads(metadata["vit"])), InputFormat.from_json(metadata["input"]))
     for name, both in json.loads(metadata.get("adapters", "{}")).items():

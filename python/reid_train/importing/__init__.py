@@ -1,1 +1,1 @@
-"""`reid-train import`: other projects' checkpoints as the engine's model files (docs/models.md)."""
+"""`reid-train import`: other projects' checkpoints as the engine's model files (docs/checkpoints.md)."""

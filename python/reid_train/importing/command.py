@@ -42,6 +42,11 @@ OVERRIDES: dict[str, dict[str, Any]] = {
     "stride": {"type": number(int, 1, MAX_PATCH + 1), "help": "between a ViT's patches"},
     "position_resize": {"choices": POSITION_FILTERS, "help": "fits a ViT's square position grid to --size"},
     "layer_norm_eps": {"type": POSITIVE, "metavar": "EPSILON"},
+    "heads": {"type": number(int, 1), "metavar": "N", "help": "of a ViT's attention"},
+    "cameras": {"type": listed(str), "metavar": "NAME,...", "help": "a domain's name for each camera embedding"},
+    "camera_scale": {"type": POSITIVE, "metavar": "FACTOR", "help": "of the camera embeddings: SIE_COE"},
+    "jigsaw_shift": {"type": number(int, 1), "metavar": "N", "help": "of TransReID's JPM: SHIFT_NUM"},
+    "jigsaw_groups": {"type": number(int, 1), "metavar": "N", "help": "of TransReID's JPM: SHUFFLE_GROUP"},
     "lora_alpha": {"type": POSITIVE, "metavar": "ALPHA"},
 }
 
@@ -56,7 +61,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--images", nargs="+", type=Path, metavar="IMAGE", help="to compare on (default: drawn people)")
     add_engine_option(parser)
     group = parser.add_argument_group(
-        "what tensors do not record", "Each option replaces one value of the preset; docs/models.md lists them."
+        "what tensors do not record", "Each option replaces one value of the preset; docs/checkpoints.md lists them."
     )
     group.add_argument("--preset", choices=PRESETS, metavar="NAME", help="%(choices)s (default: by the tensors' names)")
     for name, options in OVERRIDES.items():
@@ -116,7 +121,9 @@ def run(arguments: argparse.Namespace) -> int:
     if settings.preset == "strong-baseline" and not (arguments.preset or arguments.max_pool):
         settings.notes.append(SHARED_NAMES)
     _describe(converted, settings, adapter)
-    converted.writer.save(arguments.output, converted.architecture, converted.form, [], **converted.metadata)
+    converted.writer.save(
+        arguments.output, converted.architecture, converted.form, converted.cameras, **converted.metadata
+    )
     print(f"wrote {arguments.output}: {arguments.output.stat().st_size / 1e6:.1f} MB", file=sys.stderr)
     if engine is None:
         print(NOT_CHECKED, file=sys.stderr)

@@ -14,7 +14,7 @@ from ..export import SOURCE_FIELDS, Json
 from ..images import save_as_png
 from .convert import Converted
 
-TOKEN_OPS = ("tokens", "linear", "layer_norm", "attention")
+TOKEN_OPS = ("tokens", "linear", "layer_norm", "attention", "class_token", "select")
 
 
 def _strings(value: Any) -> Iterator[str]:
@@ -59,7 +59,7 @@ class Comparison:
         else:
             writer.node("probe", "global_pool", name, kind="mean")
         writer.node("embedding", "embedding", "probe")
-        writer.save(model := self.scratch / "prefix.safetensors", "prefix", self.converted.form, [])
+        writer.save(model := self.scratch / "prefix.safetensors", "prefix", self.converted.form, self.converted.cameras)
         return self.distance(model, name)
 
     def first_difference(self, bound: float) -> Json:
@@ -67,9 +67,7 @@ class Comparison:
         distances: dict[str, float] = {}
 
         def differs(node: Json) -> bool:
-            if (name := node["name"]) not in self.converted.probes:  # it only picks the class token
-                return differs(self._leading_to(node["input"])[-1])
-            if name not in distances:
+            if (name := node["name"]) not in distances:
                 distances[name] = self._distance_at(name)
             return distances[name] > bound
 

@@ -11,13 +11,13 @@ from ..errors import InputError
 from ..export import PRECISIONS, GraphWriter
 from ..images import normalise, resized_pixels, unit_range
 from ..variant import InputFormat
-from ..vit_file import write_vit
 from .lora import Adapter
 from .osnet import trace_osnet
 from .resnet import PREFIXES, trace_resnet
-from .settings import PRESETS, Settings
+from .settings import Settings
 from .trace import Map, Trace
 from .vit import VitTrace
+from .vit_heads import trace_vit
 from .weights import Weights
 
 # Five halvings leave a pixel.
@@ -30,6 +30,7 @@ class Converted(NamedTuple):
     architecture: str
     form: InputFormat
     metadata: dict[str, str]
+    cameras: Sequence[str]
     pixels: Tensor  # of the pictures, at the model's size
     probes: dict[str, Tensor]  # by node: a row for each picture, from the literal forward pass
 
@@ -55,16 +56,16 @@ def convert(
         return pixels, normalise(unit_range(pixels), form)
 
     writer = GraphWriter(PRECISIONS[precision])
-    if "layer_norm_eps" in PRESETS[settings.preset]:
-        vit = VitTrace(weights, adapter, settings)
-        shape = vit.read_shape()
-        pixels, images = prepared(shape.patch)
-        architecture, metadata = write_vit(writer, vit.run(images, shape))
-        probes = vit.probes
+    cameras: Sequence[str] = ()
+    _take_stored_normalisation(weights, settings)
+    if settings.knows("layer_norm_eps"):
+        vit = VitTrace(weights, adapter, settings, writer)
+        pixels, images = prepared(vit.shape.patch)
+        architecture, metadata = trace_vit(vit, images)
+        probes, cameras = vit.probes, vit.cameras
     elif adapter:
         raise InputError(f"{adapter.weights.path}: LoRA adapters are imported for ViTs, and {weights.path} is not one")
     else:
-        _take_stored_normalisation(weights, settings)
         pixels, images = prepared(SMALLEST_SIDE)
         prefix = next((prefix for family, prefix in PREFIXES.items() if settings.preset.startswith(family)), None)
         trace, source = Trace(weights, writer, prefix or ""), Map("image", images)
@@ -75,4 +76,4 @@ def convert(
         adapter.weights.require_all_taken()
     if overflowed := [node for node, values in probes.items() if not values.isfinite().all()]:
         raise InputError(f"{weights.path}: its layer {overflowed[0]} gives values that are not finite")
-    return Converted(writer, architecture, settings.form(), metadata, pixels, probes)
+    return Converted(writer, architecture, settings.form(), metadata, cameras, pixels, probes)

@@ -14,18 +14,25 @@ _FAST_REID = _RESNET | {"resize": "pillow-bicubic", "max_pool": "ceil", "feature
 # A ViT's size and stride come from its position embeddings.
 _VIT = _PIXELS | {"mean": VIT_INPUT.mean, "std": VIT_INPUT.std, "layer_norm_eps": 1e-6}
 _VIT |= {"position_resize": POSITION_RESIZE["vit"]}
+_SENET = _RESNET | {"max_pool": "ceil"}
+_TRANSREID = _VIT | {"feature": "before-neck", "camera_scale": 3.0}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "fast-reid-bot": _FAST_REID,
     "fast-reid-agw": _FAST_REID | {"pooling": "gem"},
     "fast-reid-sbs": _FAST_REID | {"pooling": "gem", "size": (384, 128)},
+    "fast-reid-vit": _TRANSREID | {"resize": "pillow-bicubic", "feature": "after-neck"},
     "strong-baseline": _RESNET | {"stem": "linear", "feature": "after-neck"},
     "strong-baseline-ibn": _RESNET | {"feature": "after-neck"},
+    "strong-baseline-senet": _SENET | {"feature": "after-neck"},
     "transreid-resnet": _RESNET | {"size": (384, 128), "stem": "linear", "max_pool": "2x2", "feature": "after-neck"},
     "torchreid-resnet": _RESNET | {"last_stride": 2},
     "torchreid-resnet-fc512": _RESNET,
+    "torchreid-senet": _SENET | {"last_stride": 2},
+    "torchreid-senet-fc512": _SENET,
     "torchreid-osnet": _OSNET,
-    "transreid": _VIT | {"feature": "before-neck"},
+    "transreid": _TRANSREID | {"jigsaw_shift": 5, "jigsaw_groups": 2},
+    "clip-reid": _TRANSREID | {"layer_norm_eps": 1e-5, "camera_scale": 1.0},
     "timm-vit": _VIT | {"resize": "pillow-bicubic"},
     "hf-vit": _VIT | {"layer_norm_eps": 1e-12},
     "hf-dinov2": _VIT | _PIXELS | {"resize": "pillow-bicubic", "position_resize": POSITION_RESIZE["dinov2"]},
@@ -56,6 +63,10 @@ class Settings:
         origins = {"given": self.given, "found": self.found, "assumed": PRESETS[self.preset] | self.assumed}
         self.used[name] = next((origin, values[name]) for origin, values in origins.items() if name in values)
         return self.used[name][1]
+
+    def knows(self, name: str) -> bool:
+        """Whether the preset's networks have such a setting."""
+        return name in PRESETS[self.preset]
 
     def form(self) -> InputFormat:
         height, width = self["size"]

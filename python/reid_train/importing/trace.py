@@ -82,6 +82,7 @@ class Trace:
         stride: int = 1,
         *,
         depthwise: bool = False,
+        groups: int = 1,
         bias: bool = False,
         linear: bool = False,
         skipped: int = 0,
@@ -89,10 +90,12 @@ class Trace:
         relu: bool = False,
     ) -> Map:
         """A convolution, and a batch norm on all but its first `skipped` channels. A `linear` weight is 2-D."""
-        name, groups = f"{layer}.weight", x.channels if depthwise else 1
+        name, groups = f"{layer}.weight", x.channels if depthwise else groups
         shape = (x.channels if depthwise else None, x.channels // groups, kernel, kernel)
         weight = self.weights.take(name, *shape[: 2 if linear else 4], fitting=x.node).reshape(-1, *shape[1:])
         offset = self.weights.take(f"{layer}.bias", len(weight), fitting=name) if bias else torch.zeros(len(weight))
+        if x.channels % groups or len(weight) % groups:
+            raise InputError(f"{self.weights.path}: tensor {name} does not make {groups} equal groups")
         if len(weight) % CHANNEL_MULTIPLE:
             raise InputError(f"{self.weights.path}: tensor {name} has {len(weight)} outputs, not a multiple of 8")
         y = functional.conv2d(x.value, weight, offset, stride, kernel // 2, groups=groups)
@@ -100,7 +103,7 @@ class Trace:
             batch_norm = BatchNorm.taken(self.weights, norm, len(weight) - skipped, name)
             y[:, skipped:] = batch_norm(y[:, skipped:])
             weight, offset = fold(weight, offset, *batch_norm.folded())
-        geometry = {"stride": stride, "padding": kernel // 2, "groups": groups if depthwise else None}
+        geometry = {"stride": stride, "padding": kernel // 2, "groups": groups if groups > 1 else None}
         return self._node(layer, "conv", x, y, residual, relu, **self._pair(layer, weight, offset), **geometry)
 
     def instance_norm(
@@ -120,15 +123,21 @@ class Trace:
     def halve(self, x: Map, name: str) -> Map:
         return self._node(name, "average_pool", x, functional.avg_pool2d(x.value, 2), kernel=2, stride=2, padding=0)
 
-    def gate(self, x: Map, layer: str, name: str, residual: Map | None) -> Map:
-        """OSNet's channel gate. Several nodes share one layer's tensors."""
-        y, fields = pixel_mean(x.value), {}
-        for part, outputs, activation in (("fc1", None, torch.relu), ("fc2", x.channels, torch.sigmoid)):
-            weight = self.weights.take(f"{layer}.{part}.weight", outputs, y.shape[1], 1, 1, fitting=x.node)
-            bias = self.weights.take(f"{layer}.{part}.bias", len(weight), fitting=f"{layer}.{part}.weight")
-            y = activation(functional.conv2d(y, weight, bias))
-            fields[part] = self._pair(f"{layer}.{part}", weight.flatten(1), bias)
-        return self._node(name, "gate", x, x.value * y, residual, False, **fields)
+    def gate(self, x: Map, layer: str, name: str, residual: Map | None, relu: bool = False) -> Map:
+        """Squeeze and excitation, by two convolutions or two linears with no bias. Nodes may share one's tensors."""
+        y, fields, is_linear = x.value.mean((2, 3)), {}, self.weights.has(rf"{layer}\.fc\.")
+        for part, index, outputs, activation in (("fc1", 0, None, torch.relu), ("fc2", 2, x.channels, torch.sigmoid)):
+            if is_linear:
+                weight = self.weights.take(f"{layer}.fc.{index}.weight", outputs, y.shape[1], fitting=x.node)
+                bias = torch.zeros(len(weight))
+            else:
+                weight = self.weights.take(f"{layer}.{part}.weight", outputs, y.shape[1], 1, 1, fitting=x.node).flatten(
+                    1
+                )
+                bias = self.weights.take(f"{layer}.{part}.bias", len(weight), fitting=f"{layer}.{part}.weight")
+            y = activation(functional.linear(y, weight, bias))
+            fields[part] = self._pair(f"{layer}.{part}", weight, bias)
+        return self._node(name, "gate", x, x.value * y[:, :, None, None], residual, relu, **fields)
 
     def non_local(self, x: Map, layer: str) -> Map:
         """fast-reid's block: x + BN(W y), where yᵢ = Σⱼ (θᵢ·φⱼ) gⱼ / pixels."""

@@ -1,146 +1,164 @@
-"""ViTs as TransReID, timm and Hugging Face name them: run literally, and gathered into our own `Vit`."""
+"""A ViT's layers, which run the checkpoint's own tensors literally and write the graph. Values are [N, tokens, C]."""
 
-import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..errors import InputError
-from ..starting.vit_pretrained import BLOCK_LAYERS, LAYER_SCALES
-from ..vit import HEAD_SIZE, Vit, VitShape
+from ..export import GraphWriter, Json
+from ..reference_layers import ACTIVATIONS
+from ..vit import HEAD_SIZE, VitShape
 from .lora import Adapter
 from .settings import Settings
-from .trace import BatchNorm
-from .vit_input import fit_positions, read_configs
+from .trace import BatchNorm, Map
+from .vit_input import count_heads, fit_positions, name_cameras, read_configs
+from .vit_names import HUB_QKV, VitNames, tensor_of
 from .weights import Weights
 
-PREFIXES = ("base.", "vit.", "dinov2.")
-TIMM_ENDS = ("patch_embed.proj", "cls_token", "pos_embed", "norm")
-HUB_ENDS = (
-    "embeddings.patch_embeddings.projection",
-    "embeddings.cls_token",
-    "embeddings.position_embeddings",
-    "layernorm",
-)
-TIMM_LAYERS = BLOCK_LAYERS["dinov2"] | {"qkv": "attn.qkv", "proj": "attn.proj"}
-TIMM_SCALES = {"proj": "ls1.gamma", "fc2": "ls2.gamma"}
-HUB_QKV = {part: f"attention.attention.{part}" for part in ("query", "key", "value")}
-# transformers 5 writes the names above into its files, but has these in memory, and so in adapters and state dicts.
-RENAMED = {part: f"attention.{part[0]}_proj" for part in HUB_QKV} | {
-    "proj": "attention.o_proj",
-    "fc1": "mlp.fc1",
-    "fc2": "mlp.fc2",
-}
-HUB_BLOCKS = ("encoder.layer", "layers")
+# Where one block runs several times, its nodes' names start with the pass and this, and they share their tensors.
+PASS = "/"
+
+
+class Folded(NamedTuple):
+    """A layer's literal output, and the one weight and bias that the graph has for it."""
+
+    value: Tensor
+    weight: Tensor
+    bias: Tensor
 
 
 class VitTrace:
-    """`probes` are the literal pass's values, by the names of `export_vit`'s nodes. `ours` are `Vit`'s tensors."""
+    """Making one settles the input's size. Nodes are named as `export_vit` names them."""
 
-    def __init__(self, weights: Weights, adapter: Adapter | None, settings: Settings) -> None:
-        self.weights, self.adapter, self.settings = weights, adapter, settings
+    def __init__(self, weights: Weights, adapter: Adapter | None, settings: Settings, writer: GraphWriter) -> None:
+        self.weights, self.adapter, self.settings, self.writer = weights, adapter, settings, writer
+        # Each node's first token, in the literal pass.
         self.probes: dict[str, Tensor] = {}
-        self.ours: dict[str, Tensor] = {}
-        self.prefix = next((prefix for prefix in PREFIXES if weights.has(prefix.replace(".", r"\."))), "")
-        if settings.preset.startswith("hf-"):
-            self.ends, self.scales = HUB_ENDS, LAYER_SCALES
-            filed = BLOCK_LAYERS[settings.preset.removeprefix("hf-")] | HUB_QKV
-            self.spellings = [filed, filed | RENAMED]
-            self.blocks = HUB_BLOCKS[weights.has(rf"{self.prefix}layers\.")]
-            self.layers = self.spellings[weights.has(r".*\.q_proj\.")]
-        else:
-            self.ends, self.scales = TIMM_ENDS, TIMM_SCALES
-            self.blocks, self.layers, self.spellings = "blocks", TIMM_LAYERS, []
-        self.scaled = any(name.endswith(tuple(self.scales.values())) for name in weights.tensors)
+        self.cameras: Sequence[str] = ()
+        self.names = names = VitNames.of(weights, settings.preset)
+        self.is_clip = settings.preset == "clip-reid"
+        self.is_scaled = any(name.endswith(tuple(names.scales.values())) for name in weights.tensors)
+        # TransReID's and fast-reid's "small" ViT has no such bias, and scales its scores by its whole width.
+        self.is_small = settings.preset in ("transreid", "fast-reid-vit") and not weights.has(r".*\.qkv\.bias")
         if adapter:
-            adapter.attach(weights, self._respell)
+            adapter.attach(weights, names.respell)
 
-    def _respell(self, name: str) -> str:
-        """The checkpoint's name for a tensor that an adapter may spell the other way."""
-        if match := re.fullmatch(rf"(?:{'|'.join(HUB_BLOCKS)})\.(\d+)\.(.+?)((?:\.lora_[AB])?\.\w+)", name):
-            index, layer, field = match.groups()
-            layers = {spelt: self.layers[role] for spelling in self.spellings for role, spelt in spelling.items()}
-            name = f"{self.blocks}.{index}.{layers.get(layer, layer)}{field}"
-        return self.prefix + name
+        width, _, patch, _ = weights.take(f"{names.prefix}{names.patches}.weight", None, 3, None, None).shape
+        read_configs(weights, settings)
+        self.heads = count_heads(weights, settings, width, self.is_small)
+        batch_axis = () if self.is_clip else (1,)
+        self.class_token = weights.take(names.prefix + names.class_token, *batch_axis * 2, width).flatten()
+        self.positions = fit_positions(weights, names.prefix + names.positions, batch_axis, width, patch, settings)
+        hidden = len(weights.take(f"{names.block(0)}.{names.layers['fc1']}.weight", None, width))
+        depth = weights.count(names.prefix + names.blocks)
+        self.shape = VitShape(width, depth, hidden, patch, settings["stride"], settings["layer_norm_eps"])
 
-    def _keep(self, node: str, y: Tensor, weight: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
-        if weight is not None and bias is not None:
-            self.ours |= {f"{node}.weight": weight, f"{node}.bias": bias}
-        self.probes[node] = y.mean((2, 3)) if y.ndim == 4 else y[:, 0]
-        return y
+    def node(self, name: str, op: str, source: str, y: Tensor, **fields: object) -> Map:
+        self.probes[name] = y[:, 0]
+        return Map(self.writer.node(name, op, source, **fields), y)
 
-    def _norm(self, x: Tensor, layer: str) -> tuple[Tensor, Tensor, Tensor]:
-        weight, bias = self.weights.pair(self.prefix + layer, x.shape[2])
-        return functional.layer_norm(x, weight.shape, weight, bias, self.settings["layer_norm_eps"]), weight, bias
-
-    def _linear(self, x: Tensor, index: int, role: str, outputs: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The layer's output, and the one weight and bias that stand for it, its adapter and its layer scale."""
-        block = f"{self.prefix}{self.blocks}.{index}"
-        weight = self.weights.take(name := f"{block}.{self.layers[role]}.weight", outputs, x.shape[2])
-        bias = self.weights.take(f"{block}.{self.layers[role]}.bias", len(weight), fitting=name)
-        y = functional.linear(x, weight, bias)
-        if self.adapter and (low_rank := self.adapter.low_rank(name.removesuffix(".weight"), weight, self.settings)):
-            down, up = low_rank
-            y, weight = y + x @ down.T @ up.T, weight + up @ down
-        if self.scaled and role in self.scales:
-            scale = self.weights.take(f"{block}.{self.scales[role]}", len(weight))
-            y, weight, bias = y * scale, weight * scale[:, None], bias * scale
-        return y, weight, bias
-
-    def _block(self, x: Tensor, index: int, hidden: int) -> Tensor:
-        width, ours, theirs = x.shape[2], f"blocks.{index}", f"{self.blocks}.{index}"
-        normed = self._keep(f"{ours}.norm1", *self._norm(x, f"{theirs}.{self.layers['norm1']}"))
-        roles = ["qkv"] if "qkv" in self.layers else list(HUB_QKV)
-        outputs, weights, biases = zip(
-            *(self._linear(normed, index, role, 3 * width // len(roles)) for role in roles), strict=True
+    def layer(self, name: str, op: str, x: Map, folded: Folded, **fields: object) -> Map:
+        return self.node(
+            name, op, x.node, folded.value, **self.writer.pair(name.rpartition(PASS)[2], *folded[1:]), **fields
         )
-        qkv = self._keep(f"{ours}.qkv", torch.cat(outputs, dim=2), torch.cat(weights), torch.cat(biases))
-        queries, keys, values = qkv.unflatten(2, (3, -1, HEAD_SIZE)).permute(2, 0, 3, 1, 4)
-        attended = (queries @ keys.mT / HEAD_SIZE**0.5).softmax(3) @ values
-        attended = self._keep(f"{ours}.attention", attended.transpose(1, 2).flatten(2))
-        y, *pair = self._linear(attended, index, "proj", width)
-        x = self._keep(f"{ours}.proj", x + y, *pair)
-        normed = self._keep(f"{ours}.norm2", *self._norm(x, f"{theirs}.{self.layers['norm2']}"))
-        y, *pair = self._linear(normed, index, "fc1", hidden)
-        y, *pair = self._linear(self._keep(f"{ours}.fc1", functional.gelu(y), *pair), index, "fc2", width)
-        return self._keep(f"{ours}.fc2", x + y, *pair)
 
-    def read_shape(self) -> VitShape:
-        """Settles the input too, so it comes before the images are prepared."""
-        patches, class_token, positions, _ = (self.prefix + name for name in self.ends)
-        width, _, patch, _ = self.weights.take(f"{patches}.weight", None, 3, None, None).shape
-        if width % HEAD_SIZE:
-            raise InputError(f"{self.weights.path}: its width, {width}, does not divide into heads of {HEAD_SIZE}")
-        first = f"{self.prefix}{self.blocks}.0"
-        if self.settings.preset == "transreid" and not self.weights.has(r".*\.qkv\.bias"):
-            raise InputError(f"{self.weights.path}: TransReID's vit_small, whose heads of 96 cannot be imported")
-        read_configs(self.weights, self.settings, width)
-        self.ours["class_token"] = self.weights.take(class_token, 1, 1, width).flatten()
-        self.ours["positions"] = fit_positions(self.weights, positions, width, patch, self.settings)
-        hidden = len(self.weights.take(f"{first}.{self.layers['fc1']}.weight", None, width))
-        depth = self.weights.count(self.prefix + self.blocks)
-        return VitShape(width, depth, hidden, patch, self.settings["stride"], self.settings["layer_norm_eps"])
+    def select(self, name: str, x: Map, tokens: list[int]) -> Map:
+        return self.node(name, "select", x.node, x.value[:, tokens], tokens=tokens)
 
-    def run(self, images: Tensor, shape: VitShape) -> Vit:
-        patches, *_, last_norm = self.ends
-        weight = self.weights.take(f"{self.prefix}{patches}.weight", shape.width, 3, shape.patch, shape.patch)
-        bias = self.weights.take(f"{self.prefix}{patches}.bias", shape.width)
-        with torch.device("meta"):
-            network = Vit(shape, self.settings.form())
-        x = self._keep("patches", functional.conv2d(images, weight, bias, shape.stride), weight, bias).flatten(2).mT
-        x = torch.cat([self.ours["class_token"].expand(len(x), 1, -1), x], dim=1)
-        x = self._keep("tokens", x + self.ours["positions"])
-        for index in range(shape.depth):
-            x = self._block(x, index, shape.hidden)
-        y, weight, bias = self._norm(x[:, :1], last_norm)
-        if self.settings.preset == "transreid":
-            after = self.settings["feature"] == "after-neck"
-            if after or self.weights.has(r"bottleneck\."):
-                neck = BatchNorm.taken(self.weights, "bottleneck", shape.width)
-            if after:
-                scale, shift = neck.folded()
-                y, weight, bias = neck(y.mT).mT, weight * scale, bias * scale + shift
-        self._keep("embedding", self._keep("norm", y, weight, bias))
-        network.load_state_dict(self.ours, assign=True)
-        return network
+    def first_token(self, x: Map) -> Map:
+        name = f"{x.node}.class"
+        return (
+            Map(name, x.value[:, :1]) if name in self.probes else self.node(name, "class_token", x.node, x.value[:, :1])
+        )
+
+    def norm(self, name: str, x: Map, layer: str, neck: BatchNorm | None = None) -> Map:
+        weight, bias = self.weights.pair(layer, self.shape.width)
+        y = functional.layer_norm(x.value, weight.shape, weight, bias, self.shape.epsilon)
+        if neck:
+            scale, shift = neck.folded()
+            y, weight, bias = neck(y.mT).mT, weight * scale, bias * scale + shift
+        return self.layer(name, "layer_norm", x, Folded(y, weight, bias), epsilon=self.shape.epsilon)
+
+    def _linear(self, x: Map, block: str, role: str, outputs: int) -> Folded:
+        """With its adapter and its layer scale."""
+        layer = f"{block}.{self.names.layers[role]}"
+        weight = self.weights.take(name := tensor_of(layer, "weight"), outputs, x.value.shape[2])
+        is_unbiased = self.is_small and role == "qkv"
+        bias = (
+            torch.zeros(outputs) if is_unbiased else self.weights.take(tensor_of(layer, "bias"), outputs, fitting=name)
+        )
+        y = functional.linear(x.value, weight, bias)
+        if self.adapter and (low_rank := self.adapter.low_rank(layer, weight, self.settings)):
+            down, up = low_rank
+            y, weight = y + x.value @ down.T @ up.T, weight + up @ down
+        if self.is_scaled and role in self.names.scales:
+            scale = self.weights.take(f"{block}.{self.names.scales[role]}", outputs)
+            y, weight, bias = y * scale, weight * scale[:, None], bias * scale
+        return Folded(y, weight, bias)
+
+    def _camera_offsets(self) -> tuple[Tensor, Json | None]:
+        """What the mean camera adds to the tokens, and the node's field."""
+        offsets = torch.zeros_like(self.positions)
+        name, axes = ("cv_embed", ()) if self.is_clip else (f"{self.names.prefix}sie_embed", (1,))
+        if name not in self.weights.tensors or not self.settings.knows("camera_scale"):
+            return offsets, None
+        rows = self.settings["camera_scale"] * self.weights.take(name, None, *axes, self.shape.width).flatten(1)
+        self.cameras = name_cameras(self.weights, self.settings, len(rows))
+        offsets[: 1 if self.is_clip else None] = rows.mean(0)
+        return offsets, {"weight": self.writer.tensor("cameras", rows), "class_token_only": self.is_clip}
+
+    def tokens(self, images: Tensor) -> Map:
+        shape, layer = self.shape, self.names.prefix + self.names.patches
+        shape.grid(self.settings.form())
+        weight = self.weights.take(f"{layer}.weight", shape.width, 3, shape.patch, shape.patch)
+        bias = torch.zeros(shape.width) if self.is_clip else self.weights.take(f"{layer}.bias", shape.width)
+        y = functional.conv2d(images, weight, bias, shape.stride).flatten(2).mT
+        x = self.layer("patches", "conv", Map("image", images), Folded(y, weight, bias), stride=shape.stride, padding=0)
+        self.probes[x.node] = y.mean(1)
+
+        offsets, cameras = self._camera_offsets()
+        y = torch.cat([self.class_token.expand(len(y), 1, -1), y], dim=1) + self.positions + offsets
+        fields = {name: self.writer.tensor(name, getattr(self, name)) for name in ("class_token", "positions")}
+        x = self.node("tokens", "tokens", x.node, y, **fields, domain_offsets=cameras)
+        return self.norm("first_norm", x, f"{self.names.prefix}ln_pre") if self.is_clip else x
+
+    def qkv(self, name: str, x: Map, block: str) -> Map:
+        """The first half of a block, which treats each token by itself."""
+        width, normed = self.shape.width, self.norm(f"{name}.norm1", x, f"{block}.{self.names.layers['norm1']}")
+        roles = ["qkv"] if "qkv" in self.names.layers else list(HUB_QKV)
+        ys, weights, biases = zip(
+            *(self._linear(normed, block, it, 3 * width // len(roles)) for it in roles), strict=True
+        )
+        y, weight, bias = torch.cat(ys, dim=2), torch.cat(weights), torch.cat(biases)
+        if self.is_small:
+            # The engine divides scores by the root of a head's size, so the queries take the rest.
+            y[..., :width] /= self.heads**0.5
+            weight[:width] /= self.heads**0.5
+        return self.layer(f"{name}.qkv", "linear", normed, Folded(y, weight, bias))
+
+    def mix(self, name: str, x: Map, qkv: Map, block: str, *, is_last: bool) -> Map:
+        """The rest of a block. The last keeps only the class token."""
+        size, activation = self.shape.width // self.heads, "quick_gelu" if self.is_clip else "gelu"
+        queries, keys, values = qkv.value.unflatten(2, (3, self.heads, size)).permute(2, 0, 3, 1, 4)
+        y = ((queries @ keys.mT / size**0.5).softmax(3) @ values).transpose(1, 2).flatten(2)
+        head_size = None if size == HEAD_SIZE else size
+        attended = self.node(f"{name}.attention", "attention", qkv.node, y, heads=self.heads, head_size=head_size)
+        if is_last:
+            x, attended = self.first_token(x), self.first_token(attended)
+
+        def added(role: str, source: Map, residual: Map) -> Map:
+            y, *pair = self._linear(source, block, role, self.shape.width)
+            return self.layer(
+                f"{name}.{role}", "linear", source, Folded(residual.value + y, *pair), residual=residual.node
+            )
+
+        x = added("proj", attended, x)
+        normed = self.norm(f"{name}.norm2", x, f"{block}.{self.names.layers['norm2']}")
+        y, *pair = self._linear(normed, block, "fc1", self.shape.hidden)
+        folded = Folded(ACTIVATIONS[activation](y), *pair)
+        return added("fc2", self.layer(f"{name}.fc1", "linear", normed, folded, activation=activation), x)
+
+    def block(self, name: str, x: Map, block: str, *, is_last: bool = False) -> Map:
+        return self.mix(name, x, self.qkv(name, x, block), block, is_last=is_last)

@@ -9,10 +9,13 @@ from ..errors import InputError
 from ..starting.vit_pretrained import resized_positions
 from ..vit import HEAD_SIZE, VitShape
 from .settings import Settings
+from .trace import CHANNEL_MULTIPLE
 from .weights import Weights
 
 USUAL_SIZES = ((256, 128), (384, 128))
 OVERLAPPING_STRIDE = 12
+MAX_HEAD_SIZE = 128
+SMALL_VIT_HEADS = 8
 # By timm's names, and by Pillow's numbers, which Hugging Face stores.
 FILTERS = {"bilinear": "pillow-bilinear", "bicubic": "pillow-bicubic", 2: "pillow-bilinear", 3: "pillow-bicubic"}
 # What each library does to the position grid when it runs a model at another size.
@@ -26,18 +29,15 @@ def _numbers(value: Any, kind: type, length: int) -> tuple[Any, ...]:
     return values
 
 
-def read_configs(weights: Weights, settings: Settings, width: int) -> None:
+def read_configs(weights: Weights, settings: Settings) -> None:
     """Takes what Hugging Face's and timm's files say, and refuses what the engine would run wrongly."""
     config = weights.beside("config.json")
     pixels = config.get("pretrained_cfg") or weights.beside("preprocessor_config.json")
     where = weights.path.with_name("config.json")
     try:
         stated = config | config.get("model_args", {})
-        heads = stated.get("num_attention_heads", stated.get("num_heads"))
-        if heads is None:
-            settings.notes.append(f"tensors do not show the number of heads; {width // HEAD_SIZE} were assumed")
-        elif heads * HEAD_SIZE != width:
-            raise InputError(f"{where}: has {heads} heads of {width // heads}; the engine runs heads of {HEAD_SIZE}")
+        if heads := stated.get("num_attention_heads", stated.get("num_heads")):
+            settings.found["heads"] = int(heads)
         for name, usual in (("hidden_act", "gelu"), ("act_layer", "gelu"), ("global_pool", "token")):
             if stated.get(name, usual) != usual:
                 raise InputError(f"{where}: {name} is {stated[name]!r}; only {usual!r} can be imported")
@@ -52,8 +52,35 @@ def read_configs(weights: Weights, settings: Settings, width: int) -> None:
                 settings.found[name] = _numbers(value if pixels.get("do_normalize", True) else neutral, float, 3)
         if resize := FILTERS.get(pixels.get("interpolation", pixels.get("resample"))):
             settings.found["resize"] = resize
-    except (AttributeError, TypeError, ValueError, ZeroDivisionError) as error:
+    except (AttributeError, TypeError, ValueError) as error:
         raise InputError(f"{where}, or the preprocessor_config.json beside it, is malformed: {error}") from error
+
+
+def count_heads(weights: Weights, settings: Settings, width: int, is_small: bool) -> int:
+    """Tensors do not show it."""
+    settings.assumed["heads"] = SMALL_VIT_HEADS if is_small else width // HEAD_SIZE
+    heads = settings["heads"]
+    if settings.used["heads"][0] == "assumed" and not is_small and width % HEAD_SIZE:
+        raise InputError(f"{weights.path}: its width, {width}, does not divide into heads of {HEAD_SIZE}; give --heads")
+    if heads < 1 or width % (heads * CHANNEL_MULTIPLE) or width > heads * MAX_HEAD_SIZE:
+        where = weights.path.with_name("config.json") if settings.used["heads"][0] == "found" else weights.path
+        raise InputError(
+            f"{where}: a width of {width} does not make {heads} heads that the engine runs, whose size is a multiple "
+            f"of {CHANNEL_MULTIPLE} up to {MAX_HEAD_SIZE}"
+        )
+    return heads
+
+
+def name_cameras(weights: Weights, settings: Settings, count: int) -> tuple[str, ...]:
+    """By default they count from 1, as Market-1501's file names do."""
+    settings.assumed["cameras"] = tuple(f"c{number}" for number in range(1, count + 1))
+    names = settings["cameras"]
+    if not len(names) == len(set(names)) == count or not all(names):
+        raise InputError(
+            f"{weights.path}: it has {count} camera embeddings, so --cameras needs as many different names"
+        )
+    settings.notes.append("give the engine each crop's camera with --domain; without it, the cameras' mean is used")
+    return names
 
 
 def _tokens(size: tuple[int, int], patch: int, stride: int) -> int:
@@ -70,9 +97,11 @@ def _resized(stored: Tensor, width: int, patch: int, settings: Settings) -> Tens
     return resized_positions(stored, (rows, columns), method)
 
 
-def fit_positions(weights: Weights, name: str, width: int, patch: int, settings: Settings) -> Tensor:
+def fit_positions(
+    weights: Weights, name: str, batch_axis: tuple[int, ...], width: int, patch: int, settings: Settings
+) -> Tensor:
     """Settles the size and the stride, and returns a position embedding for each token that they give."""
-    stored = weights.take(name, 1, None, width)[0]
+    stored = weights.take(name, *batch_axis, None, width).reshape(-1, width)
     side = math.isqrt(len(stored) - 1)
     square = (side * patch, side * patch)
     sizes = [settings.found["size"]] if "size" in settings.found else [*USUAL_SIZES, square]
@@ -83,7 +112,7 @@ def fit_positions(weights: Weights, name: str, width: int, patch: int, settings:
 
     implied = fitting(sizes, [patch, OVERLAPPING_STRIDE])
     # ImageNet models have a square grid, which ReID training starts by resizing. A ReID model's grid was learnt.
-    resizable = implied[:1] == [(square, patch)] and settings.preset != "transreid"
+    resizable = implied[:1] == [(square, patch)] and settings.preset in OWN_POSITION_RESIZE
     if chosen := fitting([settings.given["size"]] if "size" in settings.given else sizes, strides):
         size, stride = chosen[0]
         # A grid that its files call square is not the oblong one that happens to have as many patches.
@@ -96,7 +125,7 @@ def fit_positions(weights: Weights, name: str, width: int, patch: int, settings:
     size, stride = settings["size"], settings["stride"]
     advice = " or ".join(f"--size {height}x{across} --stride {step}" for (height, across), step in implied)
     raise InputError(
-        f"{weights.path}: tensor {name} has shape {[1, *stored.shape]}, but {size[0]}x{size[1]} at stride {stride} "
-        f"needs {[1, _tokens(size, patch, stride), width]}; "
+        f"{weights.path}: tensor {name} has shape {[*batch_axis, *stored.shape]}, but {size[0]}x{size[1]} "
+        f"at stride {stride} needs {[*batch_axis, _tokens(size, patch, stride), width]}; "
         + (f"it fits {advice}" if advice else "give the --size and --stride that it was trained with")
     )

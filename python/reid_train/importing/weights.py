@@ -18,7 +18,8 @@ WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin", "model.safeten
 WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")
 # Classifiers, and what else only training reads.
 TRAINING_ONLY = re.compile(
-    r"(heads\.)?classifier\b.*|heads\.weight|(base\.)?(fc|head)\.(weight|bias)"
+    r"(heads\.)?classifier(_\d|_proj)?\b.*|heads\.weight|(base\.)?(fc|head|last_linear)\.(weight|bias)"
+    r"|(text_encoder|prompt_learner)\..*"
     r"|(\w+\.)?(pooler\.dense\..*|embeddings\.mask_token)|.*num_batches_tracked"
 )
 
@@ -78,6 +79,10 @@ class Weights:
     def pair(self, layer: str, length: int, fitting: str | None = None) -> tuple[Tensor, Tensor]:
         weight, bias = (self.take(f"{layer}.{field}", length, fitting=fitting) for field in ("weight", "bias"))
         return weight, bias
+
+    def pass_over(self, *prefixes: str) -> None:
+        """For layers that a network holds and never runs."""
+        self.taken.update(name for name in self.tensors if name.startswith(prefixes))
 
     def require_all_taken(self) -> None:
         refuse_unused(

@@ -32,7 +32,7 @@ def model_structure(path: Path) -> tuple[dict[str, Any], InputFormat]:
     nodes = _nodes(metadata)
     arch = "cfd-r50" if "layer1.0.conv3" in nodes else "cfd-r18"
     blocks = {name.rpartition(".")[0] for name in nodes if name.startswith("layer") and name.endswith(".conv1")}
-    foreign = any(name.startswith("cfd.") or name == "bn1" for name in nodes)
+    foreign = "bn1" in nodes or any(node["op"] in ("cfd", "gate") or "groups" in node for node in nodes.values())
     pools = [
         name for name, pool in MAX_POOLS.items() if "maxpool" in nodes and pool == MaxPool.of_node(nodes["maxpool"])
     ]

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from foreign import FAMILIES, closest, embeddings, network_of, worst
+from foreign import FAMILIES, closest, embeddings, embeddings_at_camera, network_of, worst
 from safetensors.torch import load_file
 
 from reid_train import cli
@@ -25,7 +25,8 @@ def run_import(tool, figures, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "family", ["agw", "sbs-ibn", "strong", "transreid-resnet", "osnet-ibn", "osnet-ain", "transreid-after"]
+    "family",
+    ["agw", "sbs-ibn", "strong", "transreid-resnet", "osnet-ibn", "osnet-ain", "transreid-after", "strong-senet-deep"],
 )
 def test_the_engine_computes_what_the_checkpoint_did(family, device, run_import, tool, figures, capsys):
     model, pictures = run_import(family), figures[:2]
@@ -35,6 +36,15 @@ def test_the_engine_computes_what_the_checkpoint_did(family, device, run_import,
         bound = max(CUDA_PARITY_BOUND, 3 * worst(embed_files(model, pictures, round_to_fp16=True), expected))
     assert closest(expected) > 10 * bound
     assert worst(tool.embed(model, *pictures, device=device), expected) < bound
+
+
+@pytest.mark.parametrize("family", ["transreid-jigsaw", "clip"])
+def test_the_engine_takes_a_camera_as_a_domain(family, device, run_import, tool, figures):
+    model, pictures = run_import(family), figures[:2]
+    expected, other = (embeddings_at_camera(family, camera, pictures) for camera in (1, 2))
+    bound = CUDA_PARITY_BOUND if device == "cuda" else CPU_PARITY_BOUND
+    assert min(closest(expected), worst(other, expected)) > 10 * bound
+    assert worst(tool.embed(model, "--domain", "c2", *pictures, device=device), expected) < bound
 
 
 @pytest.mark.parametrize(
@@ -48,6 +58,8 @@ def test_the_engine_computes_what_the_checkpoint_did(family, device, run_import,
         ("osnet", "conv3.0.conv2b.1.conv2.weight", "conv3.0.conv2b.1.conv2 (conv)"),
         ("transreid", "positions", "tokens (tokens)"),
         ("transreid", "blocks.1.proj.weight", "blocks.1.proj (linear)"),
+        ("transreid-jigsaw", "local.qkv.weight", "local.qkv (linear)"),
+        ("clip", "projection.weight", "projection (linear)"),
     ],
 )
 def test_a_mismatch_names_the_first_layer_that_differs(family, tensor, layer, run_import, monkeypatch, capsys):

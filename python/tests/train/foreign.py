@@ -5,6 +5,7 @@ from collections import OrderedDict
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
+from unittest.mock import patch
 
 import torch
 from safetensors.torch import save_file
@@ -19,6 +20,7 @@ from reid_train.vit import VIT_INPUT
 BILINEAR = InputFormat(64, 32)
 BICUBIC = replace(BILINEAR, resize="pillow-bicubic")
 HALF = replace(VIT_INPUT, height=64, width=32)
+HALF_BICUBIC = replace(HALF, resize="pillow-bicubic")
 PADDED_POOL, CEIL_POOL, SMALL_POOL = nn.MaxPool2d(3, 2, 1), nn.MaxPool2d(3, 2, ceil_mode=True), nn.MaxPool2d(2)
 
 
@@ -57,10 +59,23 @@ def classifier(width, bias=False):
     return Wired(lambda _, x: x, weight=layer.weight, bias=layer.bias)
 
 
-def residual_block(inputs, inner, stride, bottleneck, ibn):
+def excitation(channels, linear):
+    if linear:
+        fc = nn.Sequential(nn.Linear(channels, 3, False), nn.ReLU(), nn.Linear(3, channels, False), nn.Sigmoid())
+        return Wired(lambda m, x: x * m.fc(x.mean((2, 3)))[..., None, None], fc=fc)
+
+    def wiring(m, x):
+        return x * m.fc2(m.fc1(x.mean((2, 3), keepdim=True)).relu()).sigmoid()
+
+    return Wired(wiring, fc1=nn.Conv2d(channels, 3, 1), fc2=nn.Conv2d(3, channels, 1))
+
+
+def residual_block(inputs, inner, stride, bottleneck, ibn, se="", groups=1, wide_shortcut=False):
+    """`se` is "linear" as in fast-reid, "conv" as in timm, or "senet"."""
+
     def wiring(m, x):
         y = m.bn2(m.conv2(m.bn1(m.conv1(x)).relu()))
-        return m.IN((m.bn3(m.conv3(y.relu())) if bottleneck else y) + m.downsample(x)).relu()
+        return m.IN(gate(m.bn3(m.conv3(y.relu())) if bottleneck else y) + m.downsample(x)).relu()
 
     def halves(m, x):
         return torch.cat([m.IN(x[:, : inner // 2]), m.BN(x[:, inner // 2 :])], 1)
@@ -68,15 +83,19 @@ def residual_block(inputs, inner, stride, bottleneck, ibn):
     outputs = 4 * inner if bottleneck else inner
     parts = {"bn1": nn.BatchNorm2d(inner), "bn2": nn.BatchNorm2d(inner), "downsample": nn.Identity()}
     if bottleneck:
-        parts |= {"conv1": conv(inputs, inner), "conv2": conv(inner, inner, 3, stride), "conv3": conv(inner, outputs)}
-        parts["bn3"] = nn.BatchNorm2d(outputs)
+        first, second = (stride, 1) if (se, groups) == ("senet", 1) else (1, stride)
+        parts |= {"conv1": conv(inputs, inner, 1, first), "conv2": conv(inner, inner, 3, second, groups)}
+        parts |= {"conv3": conv(inner, outputs), "bn3": nn.BatchNorm2d(outputs)}
     else:
         parts |= {"conv1": conv(inputs, inner, 3, stride), "conv2": conv(inner, inner, 3)}
     nn.init.constant_(parts["bn3" if bottleneck else "bn2"].weight, 0.3)
     if ibn == "a":
         parts["bn1"] = Wired(halves, IN=instance_norm(inner // 2), BN=nn.BatchNorm2d(inner // 2))
     if stride > 1 or inputs != outputs:
-        parts["downsample"] = nn.Sequential(conv(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs))
+        parts["downsample"] = nn.Sequential(
+            conv(inputs, outputs, 3 if wide_shortcut else 1, stride), nn.BatchNorm2d(outputs)
+        )
+    gate = parts["se_module" if se == "senet" else "se"] = excitation(outputs, se == "linear") if se else nn.Identity()
     return Wired(wiring, IN=instance_norm(outputs) if ibn == "b" else nn.Identity(), **parts)
 
 
@@ -91,7 +110,7 @@ def non_local(channels, inner):
     return Wired(wiring, W=out, **{name: nn.Conv2d(channels, inner, 1) for name in ("theta", "phi", "g")})
 
 
-def resnet(last_stride=1, relu=True, pool=PADDED_POOL, ibn="", inner=0, bottleneck=True, depths=(1, 2, 2, 1)):
+def resnet(last_stride=1, relu=True, pool=PADDED_POOL, ibn="", inner=0, bottleneck=True, depths=(1, 2, 2, 1), **block):
     """With `inner`, a non-local block of that width follows the last block of stages 2 and 3."""
 
     def wiring(m, x):
@@ -107,7 +126,7 @@ def resnet(last_stride=1, relu=True, pool=PADDED_POOL, ibn="", inner=0, bottlene
         parts[f"layer{stage}"] = blocks = nn.Sequential()
         for index in range(depth):
             kind = ibn if stage < (4 if ibn == "a" else 3) else ""
-            blocks.append(residual_block(channels, 4 << stage, 1 if index else stride, bottleneck, kind))
+            blocks.append(residual_block(channels, 4 << stage, 1 if index else stride, bottleneck, kind, **block))
             channels = (16 if bottleneck else 4) << stage
         if inner and stage in (2, 3):
             parts[f"NL_{stage}"] = nn.Sequential(non_local(channels, inner))
@@ -128,6 +147,15 @@ def fast_reid(pooling="average", reduced=0, **body):
 
 def strong_baseline(**body):
     return chain(base=resnet(**body), gap=pooled(), bottleneck=nn.BatchNorm1d(256), classifier=classifier(256))
+
+
+def senet(deep=False, **body):
+    stem = {"conv1": conv(3, 8, 3 if deep else 7, 2), "bn1": nn.BatchNorm2d(8), "relu1": nn.ReLU()}
+    for n in (2, 3) if deep else ():
+        stem |= {f"conv{n}": conv(8, 8, 3), f"bn{n}": nn.BatchNorm2d(8), f"relu{n}": nn.ReLU()}
+    trunk = resnet(se="senet", wide_shortcut=deep, **body)
+    stages = {name: stage for name, stage in trunk.named_children() if name.startswith("layer")}
+    return {"layer0": chain(**stem, pool=CEIL_POOL), **stages}
 
 
 def torchreid_head(width):
@@ -153,9 +181,6 @@ def os_block(inputs, outputs, ain, normed):
     def light():
         return chain(conv1=conv(mid, mid), conv2=conv(mid, mid, 3, groups=mid), bn=nn.BatchNorm2d(mid), relu=nn.ReLU())
 
-    def gate(m, x):
-        return x * m.fc2(m.fc1(x.mean((2, 3), keepdim=True)).relu()).sigmoid()
-
     mid = outputs // 4
     streams = [nn.Sequential(*(light() for _ in range(length))) for length in (1, 2, 3, 4)]
     if ain:
@@ -165,7 +190,7 @@ def os_block(inputs, outputs, ain, normed):
     block = Wired(
         wiring,
         conv1=unit(inputs, mid),
-        gate=Wired(gate, fc1=nn.Conv2d(mid, 3, 1), fc2=nn.Conv2d(3, mid, 1)),
+        gate=excitation(mid, linear=False),
         conv3=unit(mid, outputs, norm=nn.Identity if ain and normed else nn.BatchNorm2d, last=nn.Identity),
         downsample=nn.Identity() if inputs == outputs else unit(inputs, outputs, last=nn.Identity),
         IN=instance_norm(outputs) if normed else nn.Identity(),
@@ -192,12 +217,22 @@ def osnet(form=""):
     return chain(**layers, conv5=unit(64, 64), pool=pooled(), fc=torchreid_head(64), classifier=classifier(32, True))
 
 
-def timm_vit(stride=16, patches=8, epsilon=1e-6, scaled=False):
-    """Two blocks, with two heads each."""
+def row_of(table, camera):
+    return table.mean(0) if camera is None else table[camera]
+
+
+def timm_tokens(m, x):
+    x = torch.cat([m.cls_token.expand(len(x), 1, -1), m.patch_embed(x).flatten(2).mT], 1) + m.pos_embed
+    return x if m.sie_embed is None else x + 3 * row_of(m.sie_embed, m.camera)
+
+
+def timm_vit(stride=16, patches=8, epsilon=1e-6, scaled=False, heads=2, small=False, cameras=0):
+    """Two blocks. With `cameras`, it uses the one that `camera` names, or their mean."""
 
     def attention(m, x):
-        queries, keys, values = (part.unflatten(2, (2, 64)).transpose(1, 2) for part in m.qkv(x).chunk(3, 2))
-        return m.proj(functional.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2))
+        queries, keys, values = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in m.qkv(x).chunk(3, 2))
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, scale=128**-0.5 if small else None)
+        return m.proj(mixed.transpose(1, 2).flatten(2))
 
     def block_wiring(m, x):
         x = x + m.ls1(m.attn(m.norm1(x)))
@@ -208,21 +243,19 @@ def timm_vit(stride=16, patches=8, epsilon=1e-6, scaled=False):
 
     def block():
         norms = {name: nn.LayerNorm(128, epsilon) for name in ("norm1", "norm2")}
-        attn = Wired(attention, qkv=nn.Linear(128, 384), proj=nn.Linear(128, 128))
+        attn = Wired(attention, qkv=nn.Linear(128, 384, not small), proj=nn.Linear(128, 128))
         mlp = chain(fc1=nn.Linear(128, 96), act=nn.GELU(), fc2=nn.Linear(96, 128))
         return Wired(block_wiring, attn=attn, mlp=mlp, ls1=scale(), ls2=scale(), **norms)
 
-    def wiring(m, x):
-        x = torch.cat([m.cls_token.expand(len(x), 1, -1), m.patch_embed(x).flatten(2).mT], 1)
-        return m.norm(m.blocks(x + m.pos_embed))[:, 0]
-
     return Wired(
-        wiring,
+        lambda m, x: m.norm(m.blocks(timm_tokens(m, x)))[:, 0],
         patch_embed=chain(proj=nn.Conv2d(3, 128, 16, stride)),
         cls_token=nn.Parameter(0.1 * torch.randn(1, 1, 128)),
         pos_embed=nn.Parameter(0.1 * torch.randn(1, 1 + patches, 128)),
         blocks=nn.Sequential(block(), block()),
         norm=nn.LayerNorm(128, epsilon),
+        sie_embed=nn.Parameter(0.1 * torch.randn(cameras, 1, 128)) if cameras else None,
+        camera=None,
     )
 
 
@@ -232,6 +265,68 @@ def transreid(after=False, **body):
         return necked if after else feature
 
     return Wired(wiring, base=timm_vit(**body), bottleneck=nn.BatchNorm1d(128), classifier=classifier(128))
+
+
+def transreid_jigsaw(parts, after=False, **body):
+    """`parts` are the patches of each local feature, counted from 0."""
+
+    def wiring(m, x):
+        x = m.base.blocks[0](timm_tokens(m.base, x))
+        features = [m.b1(x)[:, 0], *(m.b2(torch.cat([x[:, :1], x[:, 1:][:, part]], 1))[:, 0] for part in parts)]
+        necked = [neck(feature) for neck, feature in zip(necks.values(), features, strict=True)]
+        first, *others = necked if after else features
+        return torch.cat([first, *(feature / 4 for feature in others)], 1)
+
+    necks = {f"bottleneck{suffix}": nn.BatchNorm1d(128) for suffix in ("", "_1", "_2", "_3", "_4")}
+    b1, b2 = (nn.Sequential(timm_vit().blocks[0], nn.LayerNorm(128, 1e-6)) for _ in range(2))
+    return Wired(wiring, base=timm_vit(**body), b1=b1, b2=b2, classifier_4=classifier(128), **necks)
+
+
+def fast_reid_vit(reduced=0, **body):
+    neck = [conv(128, reduced), nn.BatchNorm2d(reduced)] if reduced else [nn.BatchNorm2d(128)]
+    return chain(
+        backbone=timm_vit(**body), grid=nn.Unflatten(1, (-1, 1, 1)), heads=chain(bottleneck=nn.Sequential(*neck))
+    )
+
+
+def clip_reid(after=False, cameras=0):
+    def block_wiring(m, x):
+        x = x + m.attn(*[m.ln_1(x)] * 3)[0]
+        return x + m.mlp(m.ln_2(x))
+
+    def block():
+        quick = Wired(lambda _, x: x / (1 + (-1.702 * x).exp()))
+        mlp = chain(c_fc=nn.Linear(128, 96), gelu=quick, c_proj=nn.Linear(96, 128))
+        attn = nn.MultiheadAttention(128, 2, batch_first=True)
+        nn.init.normal_(attn.in_proj_bias, std=0.1)
+        return Wired(block_wiring, attn=attn, mlp=mlp, ln_1=nn.LayerNorm(128), ln_2=nn.LayerNorm(128))
+
+    def wiring(m, x):
+        vit = m.image_encoder
+        first = vit.class_embedding + (row_of(m.cv_embed, m.camera) if cameras else 0)
+        x = torch.cat([first.expand(len(x), 1, -1), vit.conv1(x).flatten(2).mT], 1) + vit.positional_embedding
+        feature = vit.ln_post(vit.transformer(vit.ln_pre(x)))[:, 0]
+        necked = [m.bottleneck(feature), m.bottleneck_proj(feature @ vit.proj)]
+        return torch.cat(necked if after else [feature, feature @ vit.proj], 1)
+
+    shapes = {"class_embedding": (128,), "positional_embedding": (9, 128), "proj": (128, 40)}
+    encoder = Wired(
+        None,
+        conv1=nn.Conv2d(3, 128, 16, 16, bias=False),
+        ln_pre=nn.LayerNorm(128),
+        transformer=chain(resblocks=nn.Sequential(block(), block())),
+        ln_post=nn.LayerNorm(128),
+        **{name: nn.Parameter(0.1 * torch.randn(shape)) for name, shape in shapes.items()},
+    )
+    return Wired(
+        wiring,
+        image_encoder=encoder,
+        cv_embed=nn.Parameter(0.1 * torch.randn(cameras, 128)) if cameras else None,
+        camera=None,
+        bottleneck=nn.BatchNorm1d(128),
+        bottleneck_proj=nn.BatchNorm1d(40),
+        **{name: classifier(8) for name in ("classifier_proj", "text_encoder", "prompt_learner")},
+    )
 
 
 def hugging_face_names(state, in_memory=False):
@@ -315,7 +410,35 @@ FAMILIES = {
     "transreid-after": Family(
         lambda: transreid(after=True, stride=12, patches=10), HALF, "transreid", ("--feature", "after-neck")
     ),
-    "timm-scaled": Family(lambda: timm_vit(scaled=True), replace(HALF, resize="pillow-bicubic"), "timm-vit"),
+    "timm-scaled": Family(lambda: timm_vit(scaled=True), HALF_BICUBIC, "timm-vit"),
+    "timm-heads-of-32": Family(lambda: timm_vit(heads=4), HALF_BICUBIC, "timm-vit", ("--heads", "4")),
+    "transreid-small": Family(lambda: transreid(heads=8, small=True), HALF, "transreid"),
+    # Eight patches, rotated by four, then the two halves dealt in turn.
+    "transreid-jigsaw": Family(
+        lambda: transreid_jigsaw([[4, 0], [5, 1], [6, 2], [7, 3]], cameras=3), HALF, "transreid"
+    ),
+    # Eight patches do not make three groups, so the last but one comes twice.
+    "transreid-jigsaw-uneven": Family(
+        lambda: transreid_jigsaw([[1, 4], [7, 2], [5, 0], [3, 6]], after=True),
+        HALF,
+        "transreid",
+        ("--feature", "after-neck", "--jigsaw-shift", "2", "--jigsaw-groups", "3"),
+    ),
+    "fast-reid-vit": Family(fast_reid_vit, HALF_BICUBIC, "fast-reid-vit"),
+    "fast-reid-vit-reduced": Family(lambda: fast_reid_vit(reduced=24), HALF_BICUBIC, "fast-reid-vit"),
+    "clip": Family(lambda: clip_reid(cameras=3), HALF, "clip-reid"),
+    "clip-after": Family(lambda: clip_reid(after=True), HALF, "clip-reid", ("--feature", "after-neck")),
+    "bot-se-ibn": Family(lambda: fast_reid(ibn="a", se="linear"), BICUBIC, "fast-reid-bot"),
+    "timm-se-resnext": Family(lambda: torchreid(se="conv", groups=4), BILINEAR, "torchreid-resnet"),
+    "senet": Family(lambda: chain(**senet(last_stride=2), gap=pooled()), BILINEAR, "torchreid-senet"),
+    "senet-fc": Family(
+        lambda: chain(**senet(), gap=pooled(), fc=torchreid_head(256)), BILINEAR, "torchreid-senet-fc512"
+    ),
+    "strong-senet-deep": Family(
+        lambda: chain(base=chain(**senet(deep=True, groups=2)), gap=pooled(), bottleneck=nn.BatchNorm1d(256)),
+        BILINEAR,
+        "strong-baseline-senet",
+    ),
 }
 
 
@@ -356,6 +479,12 @@ def network_of(family):
 def embeddings(network, form, paths):
     pixels = torch.stack([read_pixels(path, form) for path in paths])
     return functional.normalize(network(normalise(unit_range(pixels), form)).flatten(1)).numpy()
+
+
+def embeddings_at_camera(family, camera, paths):
+    network = network_of(family)
+    with patch.object(getattr(network, "base", network), "camera", camera):
+        return embeddings(network, FAMILIES[family].form, paths)
 
 
 def worst(ours, theirs):

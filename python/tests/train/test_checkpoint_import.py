@@ -21,6 +21,7 @@ from foreign import (
     closest,
     conv,
     embeddings,
+    embeddings_at_camera,
     fast_reid,
     hugging_face_names,
     network_of,
@@ -36,8 +37,9 @@ from safetensors.torch import save_file
 from torch import nn
 
 from reid_train import cli
-from reid_train.checkpoint import load_network
+from reid_train.checkpoint import load_network, read_metadata
 from reid_train.engine import CPU_PARITY_BOUND
+from reid_train.errors import InputError
 from reid_train.images import normalise, resized_pixels, unit_range
 from reid_train.importing.pickled import read_pickled_tensors
 from reid_train.network import CfdNetwork
@@ -47,6 +49,7 @@ from reid_train.starting.initialise import start_backbone_from
 from reid_train.starting.unfold import model_structure
 from reid_train.starting.vit_pretrained import pretrained_vit
 from reid_train.variant import Variant
+from reid_train.vit_file import export_vit, load_vit
 
 SMALL = ("--size", "64x32")
 LEGACY = {"_use_new_zipfile_serialization": False}
@@ -117,6 +120,40 @@ def test_an_option_replaces_what_the_preset_assumes(flags, body, pictures):
     source, expected = saved(network.state_dict()), embeddings(network, BILINEAR, pictures)
     assert worst(embed_files(imported(source, *SMALL), pictures), expected) > 0.01
     assert worst(embed_files(imported(source, *SMALL, *flags), pictures), expected) < CPU_PARITY_BOUND
+
+
+@pytest.mark.parametrize("family", ["transreid-jigsaw", "clip"])
+def test_each_camera_embedding_is_a_domain(family, pictures, refused):
+    source = saved(state_of(family))
+    assert load_any(imported(source, *SMALL)).domain_names == ["c1", "c2", "c3"]
+    model = imported(source, *SMALL, "--cameras", "gate,hall,yard")
+    expected = embeddings_at_camera(family, 1, pictures)
+    assert worst(embed_files(model, pictures, "hall"), expected) < CPU_PARITY_BOUND
+    assert worst(embed_files(model, pictures, "yard"), expected) > 0.01
+    assert worst(embed_files(imported(source, *SMALL, "--camera-scale", "2"), pictures, "c2"), expected) > 0.01
+    for names in ("gate,hall", "gate,hall,gate", "gate,,yard"):
+        assert "3 camera embeddings" in refused(source, *SMALL, "--cameras", names)
+
+
+def test_a_jigsaw_that_cannot_be_dealt_is_refused(refused):
+    source = saved(state_of("transreid-jigsaw"))
+    assert "8 patches cannot" in refused(source, *SMALL, "--jigsaw-groups", "5")
+    assert "shifted by 9" in refused(source, *SMALL, "--jigsaw-shift", "9")
+    assert "does not apply" in refused(saved(state_of("transreid")), *SMALL, "--jigsaw-shift", "8")
+
+
+@pytest.mark.parametrize("family", ["transreid-after", "fast-reid-vit"])
+def test_a_plain_vit_is_written_as_training_writes_it(family, tmp_path):
+    """Otherwise SANER would change the fingerprint of the model that it starts from."""
+    model = tmp_path / imported(saved(state_of(family)), *SMALL, *FAMILIES[family].flags)
+    export_vit(load_vit(model), again := tmp_path / "again.safetensors", "fp32")
+    assert read_metadata(again) == read_metadata(model) and read_metadata(model)["format_version"] == "1"
+
+
+@pytest.mark.parametrize("family", ["transreid-small", "transreid-jigsaw", "clip-after", "fast-reid-vit-reduced"])
+def test_training_does_not_take_other_vits_for_plain_ones(family, tmp_path):
+    with pytest.raises(InputError, match="of that plain form"):
+        load_vit(tmp_path / imported(saved(state_of(family)), *SMALL))
 
 
 def test_names_that_two_projects_share_are_noted_until_one_is_chosen(capsys):
@@ -224,7 +261,7 @@ def test_hugging_face_folders_in_both_spellings(hub_folder, pictures, refused):
     save_file(hugging_face_names(network.state_dict(), in_memory=True), folder / "model.safetensors")
     assert worst(embed_files(imported("base"), pictures), expected) < CPU_PARITY_BOUND
     for config, cause in [
-        ('{"num_attention_heads": 4}', "4 heads of 32"),
+        ('{"num_attention_heads": 3}', "does not make 3 heads"),
         ('{"hidden_act": "quick_gelu"}', "quick_gelu"),
         ('{"image_size": [1, 2, 3]}', "malformed"),
         ("{", "not JSON"),
@@ -331,20 +368,16 @@ def test_a_bad_tensor_is_named(family, name, value, cause, refused):
 
 def test_what_the_engine_does_not_run_is_refused_by_name(refused):
     signs = {
-        "base.sie_embed": "SIE",
-        "b1.0.norm1.bias": "JPM",
-        "image_encoder.proj": "CLIP-ReID",
+        "image_encoder.attnpool.k_proj.bias": "CLIP-ReID's ResNet",
         "dist_token": "distillation token",
         "dinov2.embeddings.register_tokens": "register tokens",
         "fc_norm.weight": "average-pooled",
-        "layer1.0.se_module.fc1.weight": "squeeze-and-excitation",
         "backbone.layer1.0.conv2.fc1.weight": "ResNeSt",
         "b1_head.bottleneck.0.weight": "MGN",
-        "backbone.cls_token": "ViT and OSNet backbones",
+        "backbone.conv1.conv.weight": "OSNet backbone",
     }
     for name, variant in signs.items():
         assert variant in refused(saved(state_of("transreid") | {name: torch.ones(1)}), "--preset", "transreid")
-    assert "vit_small" in refused(saved({k: v for k, v in state_of("transreid").items() if "qkv.bias" not in k}))
     for family, name, value, cause in [
         ("transreid", "base.patch_embed.proj.weight", torch.ones(96, 3, 16, 16), "does not divide into heads of 64"),
         ("bot", "backbone.conv1.weight", torch.ones(12, 3, 7, 7), "12 outputs, not a multiple of 8"),
@@ -439,6 +472,8 @@ def test_cfd_starts_from_an_imported_resnet(max_pool, drawn_sets, tmp_path, pict
     assert "--arch cfd-r18" in refusal(*command, "-o", "other", "--arch", "cfd-r50")
     imported(saved(state_of("osnet")), *SMALL)
     assert "this is osnet" in refusal(*command, "-o", "other")
+    imported(saved(fast_reid(se="linear", bottleneck=False, depths=(2, 2, 2, 2)).state_dict()), *SMALL)
+    assert "this is se-resnet18" in refusal(*command, "-o", "other")
 
 
 def test_opencv_filters_are_plain_interpolation_within_a_level():
