@@ -9,18 +9,25 @@ pub(super) fn require(holds: bool, cause: &str) -> Lowered<()> {
     if holds { Ok(()) } else { Err(cause.into()) }
 }
 
+pub(super) fn is_standard(domain: &Option<String>) -> bool {
+    matches!(domain.as_deref(), None | Some("" | "ai.onnx"))
+}
+
 pub(super) struct Call<'a> {
     pub node: &'a NodeProto,
     pub name: String,
-    /// Operators of other domains carry that domain, and so match none of ours.
+    /// Operators of other domains carry that domain, as `com.microsoft.Gelu` does.
     pub op: String,
 }
 
 impl<'a> Call<'a> {
-    pub fn new(node: &'a NodeProto, index: usize, is_standard: bool) -> Self {
+    pub fn new(node: &'a NodeProto, index: usize) -> Self {
         let kind = node.op_type.as_deref().unwrap_or_default();
-        let op =
-            if is_standard { kind.into() } else { format!("{}.{kind}", node.domain.as_deref().unwrap_or_default()) };
+        let op = if is_standard(&node.domain) {
+            kind.into()
+        } else {
+            format!("{}.{kind}", node.domain.as_deref().unwrap_or_default())
+        };
         let name = node.name.clone().filter(|name| !name.is_empty()).unwrap_or_else(|| format!("{op} {index}"));
         Self { node, name, op }
     }
@@ -46,6 +53,10 @@ impl<'a> Call<'a> {
         self.attribute(name).map(|attribute| attribute.ints.as_slice())
     }
 
+    pub fn floats(&self, name: &str) -> &'a [f32] {
+        self.attribute(name).map_or(&[], |attribute| &attribute.floats)
+    }
+
     pub fn text(&self, name: &str) -> Option<&'a str> {
         self.attribute(name)?.s.as_deref()
     }
@@ -55,4 +66,11 @@ impl<'a> Call<'a> {
 pub(super) fn place(index: i64, len: usize) -> Lowered<usize> {
     let place = if index < 0 { index.saturating_add(len as i64) } else { index };
     usize::try_from(place).ok().filter(|&place| place < len).ok_or_else(|| format!("{index} is outside {len} places"))
+}
+
+/// Transpose's new order of `rank` axes.
+pub(super) fn permutation(call: &Call, rank: usize) -> Lowered<Vec<usize>> {
+    let order = call.integers("perm").map_or_else(|| (0..rank as i64).rev().collect(), Vec::from);
+    require(order.len() == rank && (0..rank as i64).all(|axis| order.contains(&axis)), "its axes are no permutation")?;
+    Ok(order.into_iter().map(|axis| axis as usize).collect())
 }

@@ -3,7 +3,7 @@
 use std::path::{Component, Path};
 use std::rc::Rc;
 
-use half::f16;
+use half::{bf16, f16};
 use rten_onnx::onnx::{DataLocation, DataType, TensorProto};
 
 use super::budget::Budget;
@@ -34,6 +34,10 @@ impl Constant {
         Self { shape, values: values.into_iter().map(|value| value as f32).collect(), is_integer: true }
     }
 
+    pub fn floats(shape: Vec<usize>, values: &[f32]) -> Self {
+        Self { shape, values: values.into(), is_integer: false }
+    }
+
     pub fn as_integers(&self) -> Vec<i64> {
         self.values.iter().map(|&value| value as i64).collect()
     }
@@ -56,6 +60,9 @@ impl Constant {
                 DataType::FLOAT => tensor.float_data.as_slice().into(),
                 DataType::DOUBLE => tensor.double_data.iter().map(|&value| value as f32).collect(),
                 DataType::FLOAT16 => tensor.int32_data.iter().map(|&bits| f16::from_bits(bits as u16).into()).collect(),
+                DataType::BFLOAT16 => {
+                    tensor.int32_data.iter().map(|&bits| bf16::from_bits(bits as u16).into()).collect()
+                }
                 DataType::INT32 | DataType::BOOL => tensor.int32_data.iter().map(|&value| value as f32).collect(),
                 DataType::INT64 => tensor.int64_data.iter().map(|&value| value as f32).collect(),
                 _ => decode(kind, &[])?,
@@ -69,7 +76,7 @@ impl Constant {
 }
 
 pub(super) fn is_integer(kind: DataType) -> bool {
-    !matches!(kind, DataType::FLOAT | DataType::FLOAT16 | DataType::DOUBLE)
+    !matches!(kind, DataType::FLOAT | DataType::FLOAT16 | DataType::BFLOAT16 | DataType::DOUBLE)
 }
 
 fn decode(kind: DataType, bytes: &[u8]) -> Lowered<Rc<[f32]>> {
@@ -79,6 +86,7 @@ fn decode(kind: DataType, bytes: &[u8]) -> Lowered<Rc<[f32]>> {
     Ok(match kind {
         DataType::FLOAT => each(bytes, f32::from_le_bytes),
         DataType::FLOAT16 => each(bytes, |bytes| f16::from_le_bytes(bytes).into()),
+        DataType::BFLOAT16 => each(bytes, |bytes| bf16::from_le_bytes(bytes).into()),
         DataType::DOUBLE => each(bytes, |bytes| f64::from_le_bytes(bytes) as f32),
         DataType::INT32 => each(bytes, |bytes| i32::from_le_bytes(bytes) as f32),
         DataType::INT64 => each(bytes, |bytes| i64::from_le_bytes(bytes) as f32),

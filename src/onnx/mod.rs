@@ -1,32 +1,40 @@
-//! Converts convolutional ReID networks from ONNX into [`Model`]s, which then run as any other does.
+//! Converts ReID networks from ONNX into [`Model`]s, which then run as any other does.
 //!
 //! ```no_run
 //! use reid_engine::onnx::{self, Preprocessing};
 //!
 //! # fn main() -> reid_engine::Result<()> {
-//! let model = onnx::convert("osnet.onnx", &Preprocessing::default())?;
+//! let model = onnx::convert("osnet.onnx", &Preprocessing::preset("torchreid")?)?;
 //! model.save("osnet.safetensors")
 //! # }
 //! ```
 
+// `translate` turns ONNX's nodes into a `network` of small layers, `fuse` gathers those by the table in `patterns`,
+// and `write` stores the result. A model's fingerprint is a hash of that, down to the names and order of its nodes. So
+// a file that lowers today must always lower to the same, and better fusions belong in the planner.
+
 mod budget;
 mod call;
 mod constant;
+mod ends;
 #[cfg(feature = "hub")]
 mod external;
 mod fold;
 mod fuse;
-mod layer;
+mod image;
+mod layout;
+mod network;
+mod order;
 mod outline;
+mod patterns;
 mod preprocessing;
+mod reshape;
 mod translate;
-mod views;
-mod windows;
 mod write;
 
 use std::path::Path;
 
-use rten_onnx::onnx::{GraphProto, ModelProto, ValueInfoProto};
+use rten_onnx::onnx::ModelProto;
 
 use self::budget::Budget;
 use self::constant::Constant;
@@ -38,76 +46,58 @@ use crate::container::map_file;
 use crate::error::{Error, FormatError, Result};
 use crate::model::Model;
 
-const OPSETS: std::ops::RangeInclusive<i64> = 11..=20;
+const OPSETS: std::ops::RangeInclusive<i64> = 9..=23;
 /// For files that leave their height and width open.
 const USUAL_SIZE: (usize, usize) = (256, 128);
 
-/// Reads an ONNX file of opset 11 to 20. A node that cannot be run is an error that names it.
+/// Reads an ONNX file of opset 9 to 23 that has one output. A node that cannot be run is an error that names it.
 pub fn convert(path: impl AsRef<Path>, preprocessing: &Preprocessing) -> Result<Model> {
+    convert_output(path, None, preprocessing)
+}
+
+/// As [`convert`], where `output` may name the embedding: one of several outputs, or the output of any node.
+///
+/// Nodes that it does not depend on are ignored.
+pub fn convert_output(path: impl AsRef<Path>, output: Option<&str>, preprocessing: &Preprocessing) -> Result<Model> {
     let path = path.as_ref();
     preprocessing.check_scale()?;
-    let bytes = lower(path, (*map_file(path)?).as_ref(), preprocessing)
+    let bytes = lower(path, (*map_file(path)?).as_ref(), output, preprocessing)
         .map_err(|fault| Error::Format { path: path.into(), fault })?;
     Model::from_bytes(bytes, &path.to_string_lossy())
 }
 
-fn lower(path: &Path, file: &[u8], preprocessing: &Preprocessing) -> Result<Vec<u8>, FormatError> {
+fn lower(
+    path: &Path,
+    file: &[u8],
+    output: Option<&str>,
+    preprocessing: &Preprocessing,
+) -> Result<Vec<u8>, FormatError> {
     let not_whole = |cause: String| FormatError::Onnx(format!("not a whole ONNX file ({cause})"));
     outline::check(file).map_err(not_whole)?;
     let model = ModelProto::parse_buf(file).map_err(|cause| not_whole(cause.to_string()))?;
     let graph = model.graph.ok_or_else(|| not_whole("it has no graph".into()))?;
-    let is_standard = |domain: &Option<String>| matches!(domain.as_deref(), None | Some("" | "ai.onnx"));
-    let opset = model.opset_import.iter().find(|opset| is_standard(&opset.domain)).and_then(|opset| opset.version);
-    let opset = opset.ok_or_else(|| not_whole("it names no opset".into()))?;
+    let opset = model.opset_import.iter().find(|opset| call::is_standard(&opset.domain));
+    let opset = opset.and_then(|opset| opset.version).ok_or_else(|| not_whole("it names no opset".into()))?;
     if !OPSETS.contains(&opset) {
-        return Err(FormatError::Onnx(format!("its opset is {opset}; export it again with one from 11 to 20")));
+        let (first, last) = OPSETS.into_inner();
+        return Err(FormatError::Onnx(format!(
+            "its opset is {opset}; export it again with one from {first} to {last}"
+        )));
     }
 
-    let (input, output) = ends(&graph)?;
-    let [batch, height, width] = input_sizes(input)?;
-    let (height, width) = preprocessing.size.unwrap_or((height.unwrap_or(USUAL_SIZE.0), width.unwrap_or(USUAL_SIZE.1)));
-    let spec = preprocessing.input_spec(height, width)?;
+    let (input, output) = (ends::input(&graph)?, ends::output(&graph, output)?);
+    let stored_size = (input.height.unwrap_or(USUAL_SIZE.0), input.width.unwrap_or(USUAL_SIZE.1));
+    let mut spec = preprocessing.input_spec(preprocessing.size.unwrap_or(stored_size))?;
     let mut budget = Budget::new();
     budget.add_file(path.into(), file.len());
-    let mut translator = Translator::new(name_of(input), batch.unwrap_or(1), height, width, budget);
+    let mut translator = Translator::new(&input, &spec, opset, &mut budget);
     for tensor in &graph.initializer {
         let name = tensor.name.as_deref().unwrap_or_default();
-        let constant = Constant::read(tensor, path.parent().map(|folder| (folder, &mut translator.budget)));
+        let constant = Constant::read(tensor, path.parent().map(|folder| (folder, &mut *translator.budget)));
         translator.define(name, constant.map_err(|cause| FormatError::TensorValues { name: name.into(), cause })?);
     }
-    for (index, node) in graph.node.iter().enumerate() {
-        translator.translate(&call::Call::new(node, index, is_standard(&node.domain)))?;
-    }
-    let (layers, last) = translator.finish(name_of(output))?;
-    let label = format!("onnx:{}", path.file_stem().unwrap_or_default().display());
-    write::model_file(fuse::fuse(layers, last), last, &label, spec, preprocessing)
-}
-
-fn name_of(value: &ValueInfoProto) -> &str {
-    value.name.as_deref().unwrap_or_default()
-}
-
-/// Older exporters list the weights among the inputs.
-fn ends(graph: &GraphProto) -> Result<(&ValueInfoProto, &ValueInfoProto), FormatError> {
-    let weights: std::collections::HashSet<_> = graph.initializer.iter().map(|tensor| &tensor.name).collect();
-    let inputs: Vec<_> = graph.input.iter().filter(|input| !weights.contains(&input.name)).collect();
-    match (inputs.as_slice(), graph.output.as_slice()) {
-        (&[input], [output]) => Ok((input, output)),
-        (inputs, outputs) => Err(FormatError::Onnx(format!(
-            "it has {} inputs and {} outputs, but images and embeddings must be the only ones",
-            inputs.len(),
-            outputs.len()
-        ))),
-    }
-}
-
-/// The batch, height and width, where they are fixed.
-fn input_sizes(input: &ValueInfoProto) -> Result<[Option<usize>; 3], FormatError> {
-    let shape = input.r#type.as_ref().and_then(|kind| kind.tensor_type.as_ref()?.shape.as_ref());
-    let fixed = |size: Option<i64>| size.filter(|size| (1..=1 << 20).contains(size)).map(|size| size as usize);
-    let sizes: Vec<_> = shape.iter().flat_map(|shape| &shape.dim).map(|axis| fixed(axis.dim_value)).collect();
-    match sizes[..] {
-        [batch, Some(3) | None, height, width] => Ok([batch, height, width]),
-        _ => Err(FormatError::Onnx(format!("its input {:?} is not [batch, 3, height, width]", name_of(input)))),
-    }
+    let mut network = translator.translate(&graph.node, output)?;
+    fuse::fuse(&mut network, &mut budget)?;
+    image::take_in_preprocessing(&mut network, &mut spec, preprocessing)?;
+    write::model_file(network, &format!("onnx:{}", path.file_stem().unwrap_or_default().display()), &spec)
 }

@@ -6,6 +6,9 @@ use crate::pixels::ResizeFilter;
 
 const IMAGENET_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
 const IMAGENET_STD: [f32; 3] = [0.229, 0.224, 0.225];
+/// The std that leaves levels from 0 to 255, for networks that normalise them themselves.
+const RAW_STD: [f32; 3] = [1.0 / 255.0; 3];
+const OPENVINO_RETAIL: &str = "openvino-retail";
 
 /// How pictures become an ONNX network's input: (pixel / 255 − mean) / std, after resizing.
 ///
@@ -27,19 +30,20 @@ pub struct Preprocessing {
 
 impl Preprocessing {
     /// The names that [`preset`](Self::preset) takes.
-    pub const PRESETS: [&str; 4] = ["torchreid", "fast-reid", "tao", "youtu"];
+    pub const PRESETS: [&str; 6] = ["torchreid", "fast-reid", "transreid", "tao", "youtu", OPENVINO_RETAIL];
 
-    /// What a project's own exports expect.
+    /// What a project's own exports expect, channel order included.
     pub fn preset(name: &str) -> Result<Self> {
         let (mean, std, resize) = match name {
             "torchreid" => (IMAGENET_MEAN, IMAGENET_STD, ResizeFilter::PillowBilinear),
-            // Its networks take levels from 0 to 255, and normalise them themselves.
-            "fast-reid" => ([0.0; 3], [1.0 / 255.0; 3], ResizeFilter::PillowBicubic),
+            "fast-reid" => ([0.0; 3], RAW_STD, ResizeFilter::PillowBicubic),
+            "transreid" => ([0.5; 3], [0.5; 3], ResizeFilter::PillowBilinear),
             "tao" => (IMAGENET_MEAN, [0.226; 3], ResizeFilter::PillowBilinear),
             "youtu" => (IMAGENET_MEAN, IMAGENET_STD, ResizeFilter::OpencvLinear),
+            OPENVINO_RETAIL => ([0.0; 3], RAW_STD, ResizeFilter::OpencvLinear),
             _ => return Err(Error::InvalidInput(format!("{name:?} is not one of the presets {:?}", Self::PRESETS))),
         };
-        Ok(Self { mean: Some(mean), std: Some(std), resize: Some(resize), ..Self::default() })
+        Ok(Self { mean: Some(mean), std: Some(std), resize: Some(resize), is_bgr: name == OPENVINO_RETAIL, size: None })
     }
 
     /// Configurations often give both for levels from 0 to 255, and either one alone would ruin the embeddings.
@@ -54,7 +58,7 @@ impl Preprocessing {
         Ok(())
     }
 
-    pub(super) fn input_spec(&self, height: usize, width: usize) -> Result<InputSpec, FormatError> {
+    pub(super) fn input_spec(&self, (height, width): (usize, usize)) -> Result<InputSpec, FormatError> {
         let (mean, std) = (self.mean.unwrap_or(IMAGENET_MEAN), self.std.unwrap_or(IMAGENET_STD));
         let spec = InputSpec { height, width, mean, std, resize: self.resize.unwrap_or(ResizeFilter::PillowBilinear) };
         check_input(&spec).map(|()| spec)

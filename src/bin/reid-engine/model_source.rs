@@ -39,6 +39,12 @@ pub struct PreprocessingFlags {
     /// The network's first channel is blue
     #[arg(long, help_heading = HEADING)]
     bgr: bool,
+    /// Its first channel is red, whatever the preset says
+    #[arg(long, help_heading = HEADING, conflicts_with = "bgr")]
+    rgb: bool,
+    /// The embedding, in a file with several outputs; any node's output will do
+    #[arg(long, help_heading = HEADING, value_name = "NAME")]
+    onnx_output: Option<String>,
 }
 
 const HEADING: &str = "Preprocessing, which an ONNX file does not record";
@@ -84,8 +90,9 @@ impl PreprocessingFlags {
     fn convert(&self, path: &Path) -> Result<Model> {
         let mut chosen = self.preset.as_deref().map_or_else(|| Ok(Preprocessing::default()), Preprocessing::preset)?;
         (chosen.mean, chosen.std) = (self.mean.or(chosen.mean), self.std.or(chosen.std));
-        (chosen.size, chosen.resize, chosen.is_bgr) = (self.size, self.resize.or(chosen.resize), self.bgr);
-        let model = onnx::convert(path, &chosen)?;
+        (chosen.size, chosen.resize) = (self.size, self.resize.or(chosen.resize));
+        chosen.is_bgr = self.bgr || chosen.is_bgr && !self.rgb;
+        let model = onnx::convert_output(path, self.onnx_output.as_deref(), &chosen)?;
         let assumptions = [
             (chosen.mean.is_none(), "ImageNet's mean"),
             (chosen.std.is_none(), "ImageNet's std"),

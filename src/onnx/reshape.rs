@@ -3,7 +3,7 @@
 use super::call::{Call, Lowered, place, require};
 use super::constant::{check_axes, element_count};
 
-pub(super) fn is_view(op: &str) -> bool {
+pub(super) fn is_reshape(op: &str) -> bool {
     matches!(op, "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze")
 }
 
