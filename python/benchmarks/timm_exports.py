@@ -51,7 +51,9 @@ def seeded(name: str, images: torch.Tensor) -> torch.nn.Module:
 
 
 def export(network: torch.nn.Module, example: torch.Tensor, path: Path, is_dynamo: bool) -> None:
-    batch = {"dynamic_shapes": ({0: "batch"},), "verbose": False} if is_dynamo else {"dynamic_axes": {"x": {0: "batch"}}}
+    batch = (
+        {"dynamic_shapes": ({0: "batch"},), "verbose": False} if is_dynamo else {"dynamic_axes": {"x": {0: "batch"}}}
+    )
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(network, (example,), path, input_names=["x"], dynamo=is_dynamo, **batch)
 

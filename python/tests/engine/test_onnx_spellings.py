@@ -12,7 +12,7 @@ from onnx_text import parse, write
 from PIL import Image
 from safetensors import safe_open
 
-UNIT_RANGE = ("--mean", "0.5,0.5,0.5", "--std", "0.25,0.25,0.25")
+SCALING = ("--mean", "0.5,0.5,0.5", "--std", "0.25,0.25,0.25")
 
 
 class Case(NamedTuple):
@@ -87,7 +87,9 @@ WINDOWS = {
     "1x7": on_map("z = Conv<pads=[0, 3, 0, 3]>(s, W[8, 8, 1, 7])", "conv conv"),
     "dilation": on_map("z = Conv<pads=[2, 2, 2, 2], dilations=[2, 2], group=8>(s, W[8, 1, 3, 3])", "conv conv"),
     "dilation of rows": on_map("z = Conv<pads=[3, 0, 3, 0], dilations=[3, 1]>(s, W[8, 8, 3, 1])", "conv conv"),
-    "SAME_UPPER": pooled('a = Conv<auto_pad="SAME_UPPER", strides=[2, 2]>(s, W[8, 8, 3, 3]) z = Relu(a)', "conv conv:relu"),
+    "SAME_UPPER": pooled(
+        'a = Conv<auto_pad="SAME_UPPER", strides=[2, 2]>(s, W[8, 8, 3, 3]) z = Relu(a)', "conv conv:relu"
+    ),
     "SAME_LOWER": on_map('z = Conv<auto_pad="SAME_LOWER">(s, W[8, 8, 4, 2])', "conv conv"),
     "SAME pool": pooled('z = MaxPool<auto_pad="SAME_UPPER", kernel_shape=[3, 3], strides=[2, 2]>(s)', "conv max_pool"),
     "Pad and Conv": on_map("a = Pad(s, I[0, 0, 0, 1, 0, 0, 2, 1]) z = Conv(a, W[8, 8, 3, 3])", "conv conv"),
@@ -213,6 +215,7 @@ TOKENS = {
         f"""{PLACED} a = Concat<axis=1>(W[1, 1, 64], W[1, 1, 64], t) b = Add(a, W[10, 64])
         z = com.microsoft.SkipLayerNormalization(b, W[1, 10, 64], P[64]) y = ReduceMean<axes=[1], keepdims=0>(z)""",
         "conv tokens layer_norm global_pool embedding",
+        shape="1, 3, 16, 8",
     ),
     "shuffled tokens": Case(
         f"""{PLACED} a = Slice(t, I[3], I[8], I[1]) b = Slice(t, I[0], I[3], I[1]) c = Concat<axis=1>(a, b)
@@ -289,7 +292,7 @@ def described(path: Path) -> str:
 def test_it_fuses_and_matches(tool: Any, pictures: list[Path], tmp_path: Path, name: str) -> None:
     nodes, lowered, opset, shape = CASES[name]
     path, is_bgr = write(tmp_path / "model.onnx", nodes, opset, shape), name in CHANNELS_LAST
-    tool.run("convert", path, "-o", converted := tmp_path / "model.safetensors", *UNIT_RANGE, *["--bgr"] * is_bgr)
+    tool.run("convert", path, "-o", converted := tmp_path / "model.safetensors", *SCALING, *["--bgr"] * is_bgr)
     assert described(converted) == lowered
     assert np.abs(tool.embed(converted, *pictures) - expected(path, pictures, is_bgr=is_bgr)).max() < 1e-5
 
@@ -306,7 +309,7 @@ def test_one_of_several_outputs_is_chosen_and_the_rest_ignored(tool: Any, pictur
     nodes = STEM + "inner = GlobalMaxPool(s) y = Conv(inner, W[8, 8, 1, 1]) a = Cos(y) classes = Flatten(a)"
     path = write(tmp_path / "model.onnx", nodes, outputs="classes, y, inner")
     for output in ["y", "inner"]:
-        found = tool.embed(path, *pictures, *UNIT_RANGE, "--onnx-output", output)
+        found = tool.embed(path, *pictures, *SCALING, "--onnx-output", output)
         assert np.abs(found - expected(path, pictures, output)).max() < 1e-5
     for flags, message in [
         ([], 'it has 3 outputs ("classes", "y", "inner"), so name the one that is the embedding, as --onnx-output'),
@@ -339,7 +342,8 @@ REFUSED = {
     "Conv: its input was reshaped": STEM + "a = Transpose<perm=[0, 1, 3, 2]>(s) ['bad'] z = Conv(a, W[8, 8, 1, 1])",
     "Pad: only padding with a constant": STEM + "['bad'] z = Pad<mode='reflect'>(s, I[0, 0, 1, 1, 0, 0, 1, 1])",
     "Pad: only rows and columns": STEM + "['bad'] z = Pad(s, I[0, 8, 0, 0, 0, 0, 0, 0])",
-    "MaxPool: the Pad before it": STEM + "a = Pad(s, I[0, 0, 1, 1, 0, 0, 1, 1]) ['bad'] z = MaxPool<kernel_shape=[3, 3]>(a)",
+    "MaxPool: the Pad before it": STEM
+    + "a = Pad(s, I[0, 0, 1, 1, 0, 0, 1, 1]) ['bad'] z = MaxPool<kernel_shape=[3, 3]>(a)",
     "Add: it is not supported between these maps": STEM + "a = Transpose<perm=[0, 3, 2, 1]>(s) ['bad'] z = Add(s, a)",
     "Mul: its constant must be one number, or one for each channel": STEM + "['bad'] z = Mul(s, P[8])",
     "Reshape: it mixes the channels": "s = Conv(x, W[24, 3, 1, 1]) ['bad'] z = Reshape(s, I[0, 16, 24, 8])",

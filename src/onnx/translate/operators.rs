@@ -19,7 +19,10 @@ impl Translator<'_> {
             "Concat" => self.concat(call)?,
             "MatMul" | "com.microsoft.FusedMatMul" => self.matmul(call)?,
             "Where" => self.guarded_softmax(call)?,
-            _ => self.on_one_map(call, &self.map(call, 0).map_err(|_| unsupported(call))?)?,
+            _ => match self.value(call, 0)?.clone() {
+                Value::Map(x) => self.on_one_map(call, &x)?,
+                _ => return Err("this operator is not supported with a constant as its first input".into()),
+            },
         };
         Ok(vec![Value::Map(map)])
     }
