@@ -66,6 +66,10 @@ ACTIVATIONS = {
     "GELU halved first": activation(ERF + "d = Mul(s, F(0.5)) z = Mul(d, c)", "gelu"),
     "GELU halved between": activation(ERF + "d = Mul(F(0.5), c) z = Mul(s, d)", "gelu"),
     "GELU halved last": activation(ERF + "d = Mul(s, c) z = Mul(d, F(0.5))", "gelu"),
+    "GELU halved by the next layer": on_map(
+        ERF + "d = Mul(s, c) e = Transpose<perm=[0, 2, 3, 1]>(d) z = com.microsoft.FusedMatMul<alpha=0.5>(e, W[8, 8])",
+        "conv:gelu linear",
+    ),
     "Gelu by tanh": activation('z = Gelu<approximate="tanh">(s)', "gelu_tanh", 23),
     "FastGelu": activation("a = Transpose<perm=[0, 2, 3, 1]>(s) z = com.microsoft.FastGelu(a, W[8])", "gelu_tanh"),
     "tanh of Pow": activation(f"a = Pow(s, F(3)) {CUBIC} g = Mul(s, F(0.5)) z = Mul(g, f)", "gelu_tanh"),
@@ -216,6 +220,10 @@ TOKENS = {
         z = com.microsoft.SkipLayerNormalization(b, W[1, 10, 64], P[64]) y = ReduceMean<axes=[1], keepdims=0>(z)""",
         "conv tokens layer_norm global_pool embedding",
         shape="1, 3, 16, 8",
+    ),
+    "a skip that comes first": Case(
+        f"{PLACED} a = MatMul(t, W[64, 64]) z = com.microsoft.SkipLayerNormalization(t, a, P[64], W[64], W[64]) {FIRST}",
+        "conv tokens linear layer_norm class_token embedding",
     ),
     "shuffled tokens": Case(
         f"""{PLACED} a = Slice(t, I[3], I[8], I[1]) b = Slice(t, I[0], I[3], I[1]) c = Concat<axis=1>(a, b)

@@ -19,6 +19,10 @@ impl Translator<'_> {
         self.apply(call, Kind::Affine(Affine::uniform(x.shape.channels, weight, bias)), x)
     }
 
+    pub(super) fn scaled(&mut self, call: &Call, x: Map, scale: f32) -> Lowered<Map> {
+        if scale == 1.0 { Ok(x) } else { self.line(call, &x, scale, 0.0) }
+    }
+
     pub(super) fn clip(&mut self, call: &Call, x: &Map, low: Option<f32>, high: Option<f32>) -> Lowered<Map> {
         match (low, high.filter(|&high| high < NO_LIMIT)) {
             // This only keeps a length from being zero.
@@ -43,7 +47,7 @@ impl Translator<'_> {
 
     /// x · sigmoid(alpha · x), in pieces, since only patterns know which alphas can be run.
     pub(super) fn swish(&mut self, call: &Call, x: &Map, alpha: f32) -> Lowered<Map> {
-        let scaled = if alpha == 1.0 { x.clone() } else { self.line(call, x, alpha, 0.0)? };
+        let scaled = self.scaled(call, x.clone(), alpha)?;
         let gate = self.apply(call, Piece::Sigmoid, &scaled)?;
         self.push(call, Piece::Multiply, &[x, &gate], x.shape, x.layout.clone())
     }

@@ -65,11 +65,14 @@ impl Translator<'_> {
             }
             Lowered::Ok(if call.integer(&format!("trans{side}"), 0) != 0 { x.turned() } else { x })
         };
-        let (a, Ok(b)) = (operand(0, 'A')?, operand(1, 'B')) else {
-            return self.linear(call, &operand(0, 'A')?, &self.constant(call, 1)?, None);
+        let (a, b, alpha) = (operand(0, 'A')?, operand(1, 'B'), call.float("alpha", 1.0));
+        let Ok(b) = b else {
+            // The scale comes first, since it may have been the last step of an activation.
+            let a = self.scaled(call, a, alpha)?;
+            return self.linear(call, &a, &self.constant(call, 1)?, None);
         };
-        let (product, alpha) = (self.product(call, &a, &b)?, call.float("alpha", 1.0));
-        if alpha == 1.0 { Ok(product) } else { self.line(call, &product, alpha, 0.0) }
+        let product = self.product(call, &a, &b)?;
+        self.scaled(call, product, alpha)
     }
 
     /// Over the last axis, which holds all channels. If it holds all pixels too, the filter covers the map.
@@ -93,7 +96,8 @@ impl Translator<'_> {
         };
         require(outputs > 0, &format!("its weight {:?} does not fit {inputs} values", matrix.shape))?;
 
-        let (alpha, beta) = (call.float("alpha", 1.0), call.float("beta", 1.0));
+        let scale = |name| if call.op.ends_with("Gemm") { call.float(name, 1.0) } else { 1.0 };
+        let (alpha, beta) = (scale("alpha"), scale("beta"));
         let (channels, pixels) = (layout::places(summed, Role::Channel), layout::places(summed, Role::Pixel));
         let mut weight = vec![0.0; matrix.values.len()];
         for (output, row) in weight.chunks_mut(inputs).enumerate() {

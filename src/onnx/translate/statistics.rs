@@ -127,8 +127,10 @@ impl Translator<'_> {
 
     /// Its fourth output is the sum that it normalises.
     pub(super) fn skip_layer_norm(&mut self, call: &Call) -> Lowered<Vec<Value>> {
-        // A constant term is a transformer's positions, and may come first.
-        let (x, other) = self.map(call, 0).map(|x| (x, 1)).or_else(|_| self.map(call, 1).map(|x| (x, 0)))?;
+        // The bias belongs to the newer term, in whichever place that is. The other may be a constant.
+        let layer = |index| self.map(call, index).ok().map(|map| map.layer);
+        let newer = usize::from(layer(1) > layer(0));
+        let (x, other) = (self.map(call, newer)?, 1 - newer);
         let biased = self.plus_optional(call, &x, 4)?;
         let sum = self.plus_optional(call, &biased, other)?;
         let normalised = self.norm_of_last_axes(call, &sum, place(-1, sum.layout.rank())?, 2)?;
