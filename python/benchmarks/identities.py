@@ -24,7 +24,9 @@ Boxes = NDArray[np.float64]
 
 
 def run(*arguments: object) -> str:
-    return subprocess.run([find_engine(None) or "reid-engine", *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.run(
+        [find_engine(None) or "reid-engine", *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
 
 
 def best_agreement(pairs: Counter[tuple[object, object]]) -> int:
@@ -50,7 +52,9 @@ def idf1(folder: Path, output: str) -> tuple[float, int]:
     for row in filter(lambda row: row["person"], rows):
         present = truth[truth[:, 0] == int(row["frame"])]
         box = np.array([float(row[side]) for side in ("left", "top", "width", "height")])
-        pairs.update((people[track], row["person"]) for track in present[overlaps(box, present[:, 2:6]) >= LEAST_OVERLAP, 1])
+        pairs.update(
+            (people[track], row["person"]) for track in present[overlaps(box, present[:, 2:6]) >= LEAST_OVERLAP, 1]
+        )
     return 200 * best_agreement(pairs) / (len(truth) + len(rows)), len({row["person"] for row in rows} - {""})
 
 
@@ -71,7 +75,9 @@ def centred(model: Path, others: list[Path], scratch: Path) -> Path:
 def market(folder: Path, model: Path, centre: bool) -> None:
     from reid_engine import Engine
 
-    paths = [path.resolve() for part in ("query", "bounding_box_test") for path in sorted((folder / part).glob("*.jpg"))]
+    paths = [
+        path.resolve() for part in ("query", "bounding_box_test") for path in sorted((folder / part).glob("*.jpg"))
+    ]
     people = {path: int(path.name.split("_")[0]) for path in paths}
     scored = [path for path in paths if 0 < people[path] < FIRST_UNSCORED_PERSON]
     others = [path for path in paths if people[path] >= FIRST_UNSCORED_PERSON]

@@ -166,9 +166,9 @@ class LayerBuilder:
             case str() if stored in ACTIVATIONS:
                 return Apply(ACTIVATIONS[stored])
             case {"leaky_relu": slope}:
-                return nn.LeakyReLU(slope)
+                return nn.LeakyReLU(float(slope))
             case {"elu": alpha}:
-                return nn.ELU(alpha)
+                return nn.ELU(float(alpha))
             case {"prelu": slopes}:
                 layer = nn.PReLU()
                 layer.weight = nn.Parameter(self.tensors[slopes])

@@ -139,6 +139,13 @@ def test_a_graph_without_them_is_written_as_version_1(tool, tmp_path):
         ([STEM, conv(dilation=0)], "dilation must be from 1 to 64"),
         ([STEM, conv(dilation=3, padding=0)], "4x4 input is smaller than its kernel"),
         ([STEM, conv(kernel=(1, 5), padding=[1, 2, 0, 2])], "padding must be less than its kernel"),
+        (
+            [
+                STEM | {"weight": (4096, 3, 8, 8), "bias": (4096,)},
+                conv(1, outputs=4096, groups=4096, dilation=64, padding=64),
+            ],
+            "padded input has more",
+        ),
         ([STEM, conv(padding=[1, 1])], "`padding` must be a whole number, or a list of four"),
         ([STEM, pool("max_pool", padding=[0, 0, 0, 2])], "more than half its kernel"),
         ([conv(3, (32, 32), stride=16, padding=0)], "patches of 32"),

@@ -1,6 +1,6 @@
 //! The nodes that slide a window: convolutions of every grouping, linears and pools, and their activations.
 
-use super::{Resolved, Resolver};
+use super::{MAX_MAP_VALUES, Resolved, Resolver};
 use crate::error::{FormatError, Result};
 use crate::model::graph::{Activation, Affine, Depthwise, Filter, IMAGE_CHANNELS, Op, Padding, Product, Shape, Window};
 use crate::model::schema::{self, LARGE_PATCH};
@@ -95,6 +95,13 @@ impl Resolver<'_> {
         self.require(
             fits(padding.rows, height) && fits(padding.columns, width),
             "its padding must be less than its kernel",
+        )?;
+        // A back end may write the zeros out, and dilation allows very many.
+        let [rows, columns] = [padding.rows, padding.columns].map(|[before, after]| before + after);
+        let padded = Shape { height: from.height + rows, width: from.width + columns, ..from };
+        self.require(
+            dilation == 1 || padded.len() <= MAX_MAP_VALUES,
+            format!("its padded input has more than {MAX_MAP_VALUES} values"),
         )?;
         let too_small = || self.fault(format!("its {}x{} input is smaller than its kernel", from.height, from.width));
         window.slide(from, channels).ok_or_else(too_small)
