@@ -151,7 +151,8 @@ def small(figures, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("opset", "batch", "is_folded"), [(11, None, False), (13, 2, True), (18, None, True), (20, 1, True)]
+    ("opset", "batch", "is_folded"),
+    [(9, None, True), (11, None, False), (13, 2, True), (18, None, True), (20, 1, True)],
 )
 @pytest.mark.parametrize(
     ("make", "lowered"),
@@ -231,15 +232,10 @@ def test_weights_may_lie_beside_the_file_but_nowhere_else(tool, small, figures, 
 @pytest.mark.parametrize(
     ("middle", "message"),
     [
-        (nn.Tanh(), '"/1/Tanh": Tanh: this operator is not supported'),
+        (nn.Softplus(), '"/1/Softplus": Softplus: this operator is not supported'),
         (nn.Sigmoid(), '"/1/Sigmoid": Sigmoid: it is supported only within'),
-        (nn.ReLU6(), "Clip: an upper limit"),
-        (nn.Conv2d(8, 8, 3, dilation=2), '"/1/Conv": Conv: dilation'),
-        (nn.Conv2d(8, 8, 3, padding=(1, 0)), "its pads are [1, 0, 1, 0]"),
         (nn.Conv2d(8, 12, 1), '"/1/Conv": it has 12 output channels'),
         (nn.AvgPool2d(3, 1, 1, count_include_pad=False), "windows at the edge"),
-        (Net(lambda x: x.reshape(1, 16, 24, 24)), "mixes the channels"),
-        (Net(lambda x: x[:, :, 1:]), "only channels can be sliced"),
     ],
 )
 def test_an_unsupported_node_is_named(tool, tmp_path, middle, message):
@@ -257,7 +253,10 @@ def test_bad_files_and_flags_are_refused_and_nothing_is_lost(tool, small, model,
     for arguments, message in [
         (["info", cut], "cut.onnx: not a whole ONNX file"),
         (["info", text], "text.onnx: it is a Git LFS pointer"),
-        (["info", export(youtu, images, tmp_path / "old.onnx", opset=10)], "its opset is 10"),
+        (
+            ["info", export(youtu, images, tmp_path / "old.onnx", opset=8)],
+            "its opset is 8; export it again with one from 9 to 23",
+        ),
         (["info", export(lambda: unit(3, 8), images, tmp_path / "map.onnx")], "is not one vector for each image"),
         (["info", export(fast_reid, images, tmp_path / "scaled.onnx")], "it normalises pixels itself"),
         (["info", small, "--mean", "123.7,116.3,103.5"], "divide them by 255"),

@@ -68,6 +68,11 @@ impl Translator<'_> {
         let whole = slide(window, from, from.channels)?;
         let shape = window.slide_over_edge(from).filter(|_| ceil).unwrap_or(whole);
         if is_max {
+            let window = if ceil || window.padding == Padding::even(window.padding.top()) {
+                window
+            } else {
+                trimmed(window, from, shape)
+            };
             return self.slid(call, Kind::MaxPool { window, ceil }, x, shape);
         }
         let has_one_divisor = shape == whole && (!window.is_padded() || call.integer("count_include_pad", 0) != 0);
@@ -107,6 +112,15 @@ pub(super) fn bias(given: Option<Constant>, channels: usize) -> Lowered<Vec<f32>
 fn slide(window: Window, from: Shape, channels: usize) -> Lowered<Shape> {
     let too_small = || format!("its {}x{} input is smaller than its kernel", from.height, from.width);
     window.slide(from, channels).ok_or_else(too_small)
+}
+
+/// Without the last padding that no window reaches, which opset 9 has in place of a ceil mode.
+fn trimmed(window: Window, from: Shape, to: Shape) -> Window {
+    let reached = |[before, _]: [usize; 2], size, steps: usize| {
+        [before, ((steps - 1) * window.stride + window.height).saturating_sub(before + size)]
+    };
+    let rows = reached(window.padding.rows, from.height, to.height);
+    Window { padding: Padding { rows, columns: reached(window.padding.columns, from.width, to.width) }, ..window }
 }
 
 fn numbers<const N: usize>(call: &Call, name: &str, default: usize) -> Lowered<[usize; N]> {
