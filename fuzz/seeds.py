@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -110,44 +111,22 @@ def model(*sections: Callable[[Graph], object]) -> bytes:
     return graph.file()
 
 
-ONNX_WEIGHTS = {"stem": (8, 3, 3, 3), "point": (8, 8, 1, 1), "each": (8, 1, 3, 3), "matrix": (8, 8), "v": (8,)}
-ONNX_WEIGHTS |= {"half": (4,), "colours": (1, 3, 1, 1)}
-ONNX_NODES = {
-    "residual": """
-        a = Sub(x, colours)  b = Div(a, colours)  c = Conv<strides=[2, 2], pads=[1, 1, 1, 1]>(b, stem)
-        d = BatchNormalization<epsilon=0.001>(c, v, v, v, v)  e = Relu(d)
-        f = MaxPool<kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1>(e)
-        g = Conv<group=8, pads=[1, 1, 1, 1], dilations=[1, 1]>(f, each, v)  h = Add(g, f)
-        i = AveragePool<kernel_shape=[3, 3], pads=[1, 1, 1, 1], count_include_pad=1>(h)  j = GlobalMaxPool(i)
-        k = Flatten<axis=1>(j)  l = Gemm<transB=1, alpha=2.0>(k, matrix, v)  y = LpNormalization<axis=1>(l)""",
-    "patterns": """
-        a = Conv(x, stem, v)  b, c = Split<axis=1>(a)  d = InstanceNormalization(b, half, half)
-        e = BatchNormalization(c, half, half, half, half)  f = Concat<axis=1>(d, e)
-        g = GlobalAveragePool(f)  h = Conv(g, point)  i = Relu(h)  j = Conv(i, point)  k = Sigmoid(j)  l = Mul(f, k)
-        floor = Constant<value_float=0.000001>()  p = Constant<value=float[1] {3.0}>()  root = Reciprocal(p)
-        m = Clip(l, floor)  n = Pow(m, p)  o = ReduceMean<axes=[2, 3], keepdims=0>(n)  q = Pow(o, root)
-        r = ReduceL2<axes=[1]>(q)  s = Max(r, floor)  size = Shape(q)  t = Expand(s, size)  y = Div(q, t)""",
-    "shapes": """
-        zero = Constant<value=int64[1] {0}>()  one = Constant<value_ints=[1]>()  end = Constant<value=int64[1] {8}>()
-        first = Constant<value_int=0>()  pads = ConstantOfShape<value=int64[1] {0}>(end)
-        a = Conv(x, stem)  b = Pad(a, pads)  c = Slice(b, zero, end, one, one)  d = ReduceMax<axes=[-1, -2]>(c)
-        e = Gather<axis=3>(d, first)  size = Shape<start=0>(e)  count = Gather(size, first)  n = Unsqueeze(count, zero)
-        open = Neg(one)  flat = Concat<axis=0>(n, open)  f = Reshape(e, flat)  g = Dropout(f)  h = Cast<to=1>(g)
-        turned = Transpose<perm=[1, 0]>(matrix)  cut = Slice(turned, zero, end, one, one)  root = Sqrt(cut)
-        like = CastLike(root, h)  same = Identity(like)  sum = Add(same, matrix)  i = MatMul(h, sum)
-        last = Mul(one, open)  j = Unsqueeze(i, last)  y = Squeeze(j, last)""",
-}
+def onnx_files() -> dict[str, bytes]:
+    """The tests' graphs, which cover every operator and pattern."""
+    sys.path.append(str(HERE.parent / "python/tests/engine"))
+    from onnx_text import parse
+    from test_onnx_fingerprints import RELEASED
+    from test_onnx_spellings import CASES, FLAT
 
-
-def onnx_file(nodes: str) -> bytes:
-    parsed = onnx.parser.parse_model(
-        f'<ir_version: 8, opset_import: ["" : 17]> net (float[1, 3, 16, 9] x) => (float[1, 8] y) {{ {nodes} }}'
-    )
-    for name, shape in ONNX_WEIGHTS.items():
-        if name in nodes:
-            values = np.linspace(0.1, 0.9, int(np.prod(shape)))
-            parsed.graph.initializer.append(onnx.helper.make_tensor(name, onnx.TensorProto.FLOAT, shape, values))
-    return parsed.SerializeToString()
+    files = {}
+    for index, case in enumerate([*RELEASED.values(), *CASES.values()]):
+        parsed = parse(case.nodes.replace(FLAT, " y = GlobalMaxPool(z)"), case.opset, case.shape)
+        # The mutator resizes lists of numbers, but not raw bytes.
+        for tensor in parsed.graph.initializer:
+            values = onnx.numpy_helper.to_array(tensor)
+            tensor.CopyFrom(onnx.helper.make_tensor(tensor.name, tensor.data_type, tensor.dims, values.ravel()))
+        files[f"onnx/{index}"] = parsed.SerializeToString()
+    return files
 
 
 BOXES = {
@@ -164,7 +143,7 @@ def main() -> None:
     sections = [Graph.filters, Graph.channels, Graph.modules, Graph.transformer]
     files = {f"model/{section.__name__}": model(section, Graph.heads) for section in sections}
     files["model/pooled"] = model(Graph.modules, lambda graph: graph.node("global_pool", kind="max"))
-    files |= {f"onnx/{name}": onnx_file(nodes) for name, nodes in ONNX_NODES.items()}
+    files |= onnx_files()
     files |= {f"boxes/{name}": text for name, text in BOXES.items()}
     for kind in ["model", "onnx", "boxes", "gallery", "policy"]:
         (HERE / "seeds" / kind).mkdir(parents=True, exist_ok=True)
