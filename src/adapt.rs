@@ -39,7 +39,10 @@ impl Adaptation {
         let norms: Vec<_> = (0..plan.steps.len()).filter_map(|step| Some((step, domain_norm(&plan, step)?))).collect();
         let refuse = |cause: String| Err(Error::InvalidInput(cause));
         if norms.is_empty() {
-            return refuse("the model has no per-domain statistics to adapt; any model can be centred, with `adapt --centre`".into());
+            return refuse(
+                "the model has no per-domain statistics to adapt; any model can be centred, with `adapt --centre`"
+                    .into(),
+            );
         }
         check_new_name(model, name)?;
         if crops.len() < MIN_ADAPT_CROPS {

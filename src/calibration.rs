@@ -129,7 +129,10 @@ impl Calibration {
     pub fn finish(&self, least_variety: f32) -> Result<Model> {
         let refuse = |cause: String| Err(Error::InvalidInput(cause));
         if self.real.count < MIN_ADAPT_CROPS {
-            return refuse(format!("adapting needs at least {MIN_ADAPT_CROPS} crops, and there are {}", self.real.count));
+            return refuse(format!(
+                "adapting needs at least {MIN_ADAPT_CROPS} crops, and there are {}",
+                self.real.count
+            ));
         }
         let Some(centre) = Centre::new(self.real.value()) else {
             return refuse("the crops show too few different people: they all have nearly one embedding".into());

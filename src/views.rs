@@ -40,7 +40,9 @@ impl<T> Views<T> {
             (1.0 - similarity(&a.direction, &b.direction)) * a.weight * b.weight / (a.weight + b.weight)
         };
         let pairs = (0..self.views.len()).flat_map(|b| (0..b).map(move |a| (a, b)));
-        let Some((_, (a, b))) = pairs.map(|pair| (cost(&pair), pair)).min_by(|x, y| x.0.total_cmp(&y.0)) else { return };
+        let Some((_, (a, b))) = pairs.map(|pair| (cost(&pair), pair)).min_by(|x, y| x.0.total_cmp(&y.0)) else {
+            return;
+        };
         let (gone, kept) = (self.views.remove(b), &mut self.views[a]);
         add_scaled(&mut kept.direction, gone.weight / kept.weight, &gone.direction);
         normalise(&mut kept.direction);

@@ -69,7 +69,14 @@ pub(super) struct Record {
 impl Record {
     pub const COLUMNS: usize = size_of::<Self>() / size_of::<i64>();
     pub const BLANK: Self = Self {
-        centre: ABSENT, camera: ABSENT, time: ABSENT, visit: [ABSENT; 2], track: ABSENT, file_size: ABSENT, file_modified: ABSENT };
+        centre: ABSENT,
+        camera: ABSENT,
+        time: ABSENT,
+        visit: [ABSENT; 2],
+        track: ABSENT,
+        file_size: ABSENT,
+        file_modified: ABSENT,
+    };
 }
 
 /// What a gallery's records point to.

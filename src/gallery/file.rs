@@ -35,7 +35,10 @@ impl Gallery {
         } else {
             return Ok(());
         };
-        Err(Error::InvalidInput(format!("{}: {cause}", self.path.as_deref().unwrap_or("the gallery".as_ref()).display())))
+        Err(Error::InvalidInput(format!(
+            "{}: {cause}",
+            self.path.as_deref().unwrap_or("the gallery".as_ref()).display()
+        )))
     }
 
     /// How many rows the gallery at `path` has, whichever model made it. Only its header is read.

@@ -181,7 +181,11 @@ impl Gallery {
 
     fn rows_where(&self, test: impl Fn(&Row) -> bool + Sync) -> Vec<usize> {
         let is_visible = self.rows.is_visible();
-        (0..is_visible.len()).into_par_iter().with_min_len(256).filter(|&row| is_visible[row] && test(&self.row(row))).collect()
+        (0..is_visible.len())
+            .into_par_iter()
+            .with_min_len(256)
+            .filter(|&row| is_visible[row] && test(&self.row(row)))
+            .collect()
     }
 
     fn drop_rows(&mut self, rows: &[usize]) {

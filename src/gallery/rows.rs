@@ -42,7 +42,14 @@ pub(super) struct Rows {
 impl Rows {
     pub fn new(dimension: usize, stored: Option<Stored>) -> Self {
         let visible = stored.as_ref().map_or(0, Stored::len);
-        Self { dimension, stored, added: Vec::new(), added_labels: Vec::new(), is_visible: vec![true; visible], visible }
+        Self {
+            dimension,
+            stored,
+            added: Vec::new(),
+            added_labels: Vec::new(),
+            is_visible: vec![true; visible],
+            visible,
+        }
     }
 
     pub fn visible_count(&self) -> usize {

@@ -73,12 +73,18 @@ impl GalleryWriter {
 
     /// Starts a gallery that can take the rows of `gallery`.
     pub(super) fn like(path: &Path, gallery: &Gallery) -> Result<Self> {
-        let writer = Self::start(AtomicFile::create(path)?, gallery.fingerprint.clone(), gallery.dimension(), &gallery.legend.centres);
+        let writer = Self::start(
+            AtomicFile::create(path)?,
+            gallery.fingerprint.clone(),
+            gallery.dimension(),
+            &gallery.legend.centres,
+        );
         Ok(Self { policy_revision: gallery.policy_revision(), next_person: gallery.next_person, ..writer? })
     }
 
     pub(crate) fn for_people(path: &Path, model: &Model, fingerprint: &str, next_person: u64) -> Result<Self> {
-        let writer = Self::start(AtomicFile::create_private(path)?, fingerprint.into(), model.dimension(), model.centres());
+        let writer =
+            Self::start(AtomicFile::create_private(path)?, fingerprint.into(), model.dimension(), model.centres());
         Ok(Self { next_person: Some(next_person), ..writer? })
     }
 

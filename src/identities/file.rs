@@ -45,7 +45,8 @@ impl Identities {
         if path.metadata().is_ok_and(|old| old.len() > 0) {
             Gallery::open(path)?.next_person().ok_or_else(|| not_people(path))?;
         }
-        let mut writer = GalleryWriter::for_people(path, &self.model, &self.fingerprint, self.people.next_id + u64::from(ids))?;
+        let mut writer =
+            GalleryWriter::for_people(path, &self.model, &self.fingerprint, self.people.next_id + u64::from(ids))?;
         self.policy.iter().for_each(|policy| writer.record_policy(policy));
         for (&id, person) in &self.people.by_id {
             let mut details = Details::default();

@@ -62,7 +62,8 @@ pub(super) fn link(
     threshold: Option<f32>,
 ) -> Vec<Option<usize>> {
     let mut pairs = Vec::new();
-    for (track, motion) in tracks.iter().enumerate().filter_map(|(index, track)| Some((index, track.motion.as_ref()?))) {
+    for (track, motion) in tracks.iter().enumerate().filter_map(|(index, track)| Some((index, track.motion.as_ref()?)))
+    {
         let gap = frame - motion.frame;
         if gap > LONGEST_GAP {
             continue;

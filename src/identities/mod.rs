@@ -257,7 +257,8 @@ impl Identities {
         if self.waiting.len() >= MAX_VISITS {
             return refuse(format!("{MAX_VISITS} visits wait to be settled, which is the limit"));
         }
-        if let Some(index) = sightings.iter().position(|one| one.embedding.is_some_and(|row| !is_unit(row, dimension))) {
+        if let Some(index) = sightings.iter().position(|one| one.embedding.is_some_and(|row| !is_unit(row, dimension)))
+        {
             return refuse(format!("row {index} is not a unit-length embedding of {dimension} values"));
         }
         let matcher = self.policy.as_ref().map(|policy| policy.row_matcher(&self.fingerprint, dimension, None));
@@ -280,7 +281,13 @@ impl Identities {
             return Err(Error::InvalidInput(format!("camera {camera:?} is past the limit of {MAX_CAMERAS} cameras")));
         }
         if index == self.feeds.len() {
-            self.feeds.push(Feed { name: camera.into(), frame: 0, latest: time, tracks: Vec::new(), last_linked_id: -1 });
+            self.feeds.push(Feed {
+                name: camera.into(),
+                frame: 0,
+                latest: time,
+                tracks: Vec::new(),
+                last_linked_id: -1,
+            });
         }
         let feed = &mut self.feeds[index];
         (feed.frame, feed.latest) = (feed.frame + 1, feed.latest.max(time));
@@ -288,7 +295,8 @@ impl Identities {
         self.clock = self.clock.max(Some(time));
 
         let mut last_seen: Vec<_> = feed.tracks.iter().map(|track| track.span.last).collect();
-        let crowded_out = last_seen.len().checked_sub(MOST_TRACKS).map(|excess| *last_seen.select_nth_unstable(excess).1);
+        let crowded_out =
+            last_seen.len().checked_sub(MOST_TRACKS).map(|excess| *last_seen.select_nth_unstable(excess).1);
         let timed_out = time.checked_sub(self.options.track_timeout);
         self.end_tracks(index, |track| Some(track.span.last) < timed_out || Some(track.span.last) <= crowded_out);
         if !self.options.hindsight {
@@ -310,10 +318,17 @@ impl Identities {
     }
 
     /// For each sighting, the index of its track, which may be new.
-    fn find_tracks(&mut self, camera: usize, time: SystemTime, sightings: &[Sighting], threshold: Option<f32>) -> Vec<usize> {
+    fn find_tracks(
+        &mut self,
+        camera: usize,
+        time: SystemTime,
+        sightings: &[Sighting],
+        threshold: Option<f32>,
+    ) -> Vec<usize> {
         let Feed { tracks, frame, last_linked_id, .. } = &mut self.feeds[camera];
         let mut ids = HashSet::new();
-        let has_id: Vec<_> = sightings.iter().map(|sighting| sighting.track >= 0 && ids.insert(sighting.track)).collect();
+        let has_id: Vec<_> =
+            sightings.iter().map(|sighting| sighting.track >= 0 && ids.insert(sighting.track)).collect();
         let by_id: HashMap<_, _> = tracks.iter().enumerate().map(|(index, track)| (track.id, index)).collect();
         let loose = sightings.iter().zip(&has_id).filter(|(_, has_id)| !**has_id);
         let boxes: Vec<_> = loose.filter_map(|(sighting, _)| Some((sighting.area?, sighting.embedding))).collect();

@@ -171,7 +171,18 @@ impl Contents {
         let each_adapter = adapters.into_values().flat_map(|both| [both.retain, both.forget]);
         let adapter_tensors = each_adapter.flat_map(|adapter| [adapter.down, adapter.up]).collect();
         let domain_tensors = domains::tensors_in(stored);
-        Ok(Self { path: path.into(), container, architecture, input, domains, domain_tensors, adapter_tensors, cameras, centres, nodes })
+        Ok(Self {
+            path: path.into(),
+            container,
+            architecture,
+            input,
+            domains,
+            domain_tensors,
+            adapter_tensors,
+            cameras,
+            centres,
+            nodes,
+        })
     }
 
     fn text(&self, key: &'static str) -> &str {

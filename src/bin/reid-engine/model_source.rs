@@ -19,7 +19,7 @@ pub struct ModelSource {
     pub preprocessing: PreprocessingFlags,
 }
 
-#[derive(clap::Args, Default, PartialEq)]
+#[derive(clap::Args, Clone, Default, PartialEq)]
 pub struct PreprocessingFlags {
     /// What this project's exports expect; the flags below override it [default: torchreid's]
     #[arg(long, help_heading = HEADING, value_parser = PossibleValuesParser::new(Preprocessing::PRESETS))]
@@ -87,6 +87,11 @@ impl PreprocessingFlags {
         Model::load(locate(name.context("this build has no built-in model, so name one with -m")?)?).map_err(advise)
     }
 
+    /// These flags, with a preset and a channel order.
+    pub fn trying(&self, preset: &str, is_bgr: bool) -> Self {
+        Self { preset: Some(preset.into()), bgr: is_bgr, rgb: !is_bgr, ..self.clone() }
+    }
+
     fn convert(&self, path: &Path) -> Result<Model> {
         let mut chosen = self.preset.as_deref().map_or_else(|| Ok(Preprocessing::default()), Preprocessing::preset)?;
         (chosen.mean, chosen.std) = (self.mean.or(chosen.mean), self.std.or(chosen.std));
@@ -102,7 +107,7 @@ impl PreprocessingFlags {
         if !assumed.is_empty() {
             let (input, order) = (model.input(), if self.bgr { "BGR" } else { "RGB" });
             note(format!(
-                "ONNX does not record preprocessing, so assuming {order} at {}x{} with {}; see --preset",
+                "ONNX does not record preprocessing, so assuming {order} at {}x{} with {}; see --preset, and `convert --try`",
                 input.height,
                 input.width,
                 assumed.join(", ")
