@@ -1,12 +1,12 @@
 //! `reid-engine eval`
 
 mod charts;
-mod dataset;
+pub mod dataset;
 mod evaluation;
 mod forgetting;
 mod label_table;
 mod labels;
-mod layouts;
+pub mod layouts;
 mod report;
 mod splits;
 mod summary;
