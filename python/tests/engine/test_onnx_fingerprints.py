@@ -1,6 +1,7 @@
 """Galleries hold their model's fingerprint, so a file that a release has accepted must lower to the same model for good.
 
 Never change a value here. Those of `RELEASED` came from version 0.1.0, and cover every pattern that it took.
+Those of `LATER` cover the kinds of node that have come since.
 """
 
 from pathlib import Path
@@ -11,6 +12,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from onnx_text import parse
+from test_onnx_spellings import CASES
 
 
 class Case(NamedTuple):
@@ -114,6 +116,25 @@ FINGERPRINTS = {
     "fp16": "f5300f5503f88745f1b5951cd6bb478d",
 }
 
+LATER = {
+    "PRelu": "194f719b30ab45f3d3e79feffe5b7cf8",
+    "HardSigmoid": "2f01f58b077c22598cf8ea56d9eba38d",
+    "tanh of Pow": "6db43082e7258dd6d3614fc615167600",
+    "SAME_UPPER": "e4a54816490c3a23a048e59c7437e195",
+    "dilation": "9c3073c7cd1a9aae43526b1bc537d895",
+    "Pad of some axes": "4c0809cdad4801fd5c6bd64e9e6c4366",
+    "SiLU gate": "111310a58e1fd8e4879700a891a4e08f",
+    "hard gate": "cdf93b73c37abd271b6392d142c8e57b",
+    "context gate": "ae6494629a42465b9813393f954a7193",
+    "fast-reid's non-local block": "3943f5cb4270bedce3facbe9eb3b88c9",
+    "MultiHeadAttention": "3ae6180855bfe606c05fbd0feffec283",
+    "heads outermost, and a guard": "ae5b6a82dad893e2b352d679380a7c59",
+    "two tokens after the positions": "2d2f482ac7267b1050e43d091c62625d",
+    "shuffled tokens": "5c53578f340647e0b4c67e45c558321e",
+    "NHWC": "aa677ee91879d153ae6750e00bc26d17",
+    "PINTO's conversion of Intel's networks": "965f1b7c4ce9690d6cb86a650008655f",
+}
+
 
 def fingerprints(tool: Any, folder: Path, model: onnx.ModelProto, flags: tuple[str, ...] = ()) -> set[str]:
     """Of the file, and of its conversion."""
@@ -135,3 +156,18 @@ def test_so_do_weights_of_other_types_that_are_listed_as_inputs(tool: Any, tmp_p
         tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.dtype(kind)), tensor.name))
         model.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
     assert fingerprints(tool, tmp_path, model) == {FINGERPRINTS["fp16" if kind == "float16" else "filters"]}
+
+
+@pytest.mark.parametrize("name", LATER)
+def test_so_do_the_files_that_later_versions_took(tool: Any, tmp_path: Path, name: str) -> None:
+    model = parse(CASES[name].nodes, CASES[name].opset, CASES[name].shape)
+    assert fingerprints(tool, tmp_path, model, ("--preset", "openvino-retail")) == {LATER[name]}
+
+
+def test_bf16_weights_are_read_exactly(tool: Any, tmp_path: Path) -> None:
+    narrow, wide = parse(FILTERS), parse(FILTERS)
+    for ours, twin in zip(narrow.graph.initializer, wide.graph.initializer, strict=True):
+        values = numpy_helper.to_array(ours).astype(onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16))
+        ours.CopyFrom(numpy_helper.from_array(values, ours.name))
+        twin.CopyFrom(numpy_helper.from_array(values.astype(np.float32), ours.name))
+    assert fingerprints(tool, tmp_path, narrow) == fingerprints(tool, tmp_path, wide) != {FINGERPRINTS["filters"]}

@@ -113,7 +113,17 @@ WINDOWS = {
         "conv global_pool embedding",
     ),
     "a stripe": pooled("z = Slice(s, I[4], I[9], I[2])", "conv select"),
-    "some channels": on_map("a = Gather<axis=1>(s, I[5, 0, 5]) z = Conv(a, W[8, 3, 1, 1])", "conv conv"),
+    "some channels": on_map(
+        "a = Slice(s, I[1], I[7], I[1]) b = Gather<axis=1>(a, I[5, 0, 5]) z = Conv(b, W[8, 3, 1, 1])", "conv conv"
+    ),
+    "computed weights": on_map(
+        """count = ReduceProd<keepdims=0>(I[2, 4]) a = Range(I(-3), I(5), I(1)) b = Mod(a, count) c = Mod(b, I(-3))
+        d = Cast<to=1>(c) e = Tile(W[2, 4], I[4, 2]) f, g = Split<axis=1>(e, I[3, 5]) h = Concat<axis=1>(g, f)
+        i = Gather<axis=1>(h, I[7, 0, 0, 2, 3, -2, 1, 4]) j = Mul(W[8, 1], F(9)) low = Floor(j) high = Ceil(j)
+        k = Less(i, F(0)) l = Greater(d, F(-2)) m = Not(l) o = And(k, l) p = Where(o, low, i) q = Where(m, high, p)
+        r = Abs(d) t = Min(q, r) u = Sigmoid(d) v = Max(t, u) w = Unsqueeze(v, I[2, 3]) z = Conv(s, w)""",
+        "conv conv",
+    ),
     "a difference": on_map("a = Relu(s) b = Sub(F(1), a) z = Sub(s, b)", "conv affine:relu affine"),
 }
 
