@@ -1,5 +1,7 @@
 //! The JSON in a model's metadata, as `docs/model-format.md` specifies it. Strings here are names of tensors or nodes.
 
+mod version;
+
 use serde::{Deserialize, Serialize};
 
 use crate::pixels::{Crop, ResizeFilter, resize_to_rgb};
@@ -57,7 +59,6 @@ pub(super) struct Node {
 
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
-#[expect(clippy::large_enum_variant, reason = "parsed once and dropped")]
 pub(super) enum Op {
     Conv(Conv),
     MaxPool {
@@ -148,48 +149,6 @@ impl Op {
             | Self::ContextGate { residual, .. } => residual.as_deref(),
             Self::Concat { second } => Some(second),
             _ => None,
-        }
-    }
-}
-
-impl Node {
-    /// The first thing that it uses of version 2, if any.
-    pub fn needs_version_2(&self) -> Option<&'static str> {
-        let first = |uses: &[(bool, &'static str)]| uses.iter().find(|(is_used, _)| *is_used).map(|&(_, what)| what);
-        let uneven = |padding: &Padding| (matches!(padding, Padding::Sides(_)), "a list of paddings");
-        let beyond = |old: &[Activation], activation: &Option<Activation>| {
-            (activation.as_ref().is_some_and(|activation| !old.contains(activation)), "its activation")
-        };
-        let (of_products, of_others) = (&[Activation::Relu, Activation::Gelu][..], &[Activation::Relu][..]);
-        match &self.op {
-            Op::Conv(conv) => first(&[
-                uneven(&conv.padding),
-                (conv.dilation.is_some(), "`dilation`"),
-                (conv.stride == LARGE_PATCH, "its stride"),
-                beyond(if conv.groups.unwrap_or(1) > 1 { of_others } else { of_products }, &conv.activation),
-            ]),
-            Op::Linear(linear) => first(&[beyond(of_products, &linear.activation)]),
-            Op::MaxPool { padding, .. } | Op::AveragePool { padding, .. } => first(&[uneven(padding)]),
-            Op::Affine { activation, .. } => first(&[beyond(of_others, activation)]),
-            Op::InstanceNorm { across_channels, activation, .. } => first(&[
-                (across_channels.is_some(), "`across_channels`"),
-                (self.input == "image", "a norm of the image"),
-                beyond(of_others, activation),
-            ]),
-            Op::Gate { hidden_activation, hard, activation, .. } => first(&[
-                (hidden_activation.is_some(), "`hidden_activation`"),
-                (hard.is_some(), "`hard`"),
-                beyond(&[], activation),
-            ]),
-            Op::Tokens(tokens) => first(&[
-                (tokens.prefix.is_some(), "`prefix`"),
-                (tokens.class_token.is_none(), "leaving out `class_token`"),
-                (tokens.domain_offsets.is_some(), "`domain_offsets`"),
-            ]),
-            Op::Attention { head_size, .. } => head_size.map(|_| "`head_size`"),
-            Op::ContextGate { .. } | Op::Select { .. } => Some("its operator"),
-            Op::NonLocal {} | Op::Concat { .. } | Op::GlobalPool { .. } | Op::Cfd { .. } | Op::Gem { .. } => None,
-            Op::LayerNorm { .. } | Op::ClassToken {} | Op::Embedding { .. } => None,
         }
     }
 }
