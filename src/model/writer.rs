@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Domain, FORMAT, InputSpec};
+use super::{Domain, FORMAT, InputSpec, schema};
 use crate::container::Tensor;
 use crate::error::FormatError;
 
@@ -29,7 +30,9 @@ impl ModelWriter {
     }
 
     pub fn finish(self, architecture: &str, input: &InputSpec, domains: &[Domain]) -> Result<Vec<u8>, FormatError> {
-        let mut metadata = FORMAT.metadata(1);
+        // A node that cannot be read is left for the reader to report.
+        let is_newer = |node| schema::Node::deserialize(node).is_ok_and(|node| node.needs_version_2().is_some());
+        let mut metadata = FORMAT.metadata(if self.nodes.iter().any(is_newer) { 2 } else { 1 });
         metadata.insert("architecture".into(), architecture.into());
         // Through text, since `json!` would widen 0.485 to 0.48500001430511475.
         let input = serde_json::to_string(input).and_then(|text| text.parse::<Value>());
@@ -37,5 +40,26 @@ impl ModelWriter {
         let described = [("input", input), ("domains", json!(domains)), ("graph", self.nodes.into())];
         metadata.extend(described.map(|(key, value)| (key.into(), value.to_string())));
         safetensors::serialize(self.tensors, Some(metadata)).map_err(|cause| FormatError::Container(cause.to_string()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::model::builder::{Builder, Epilogue};
+    use crate::model::graph::{Shape, Window};
+
+    #[test]
+    fn a_file_has_the_lowest_version_that_holds_its_graph() {
+        let version = |activation, dilation| {
+            let (mut net, image) = Builder::new((5, 5), 0);
+            let (window, epilogue) =
+                (Window { dilation, ..Window::THREE_BY_THREE }, Epilogue { residual: None, activation });
+            let x = net.conv(&image, 8, window, 1, epilogue);
+            let pooled = net.node("global_pool", &x, Shape::rows(1, 8), json!({"kind": "mean"}));
+            net.finish(&pooled).0.container.version
+        };
+        assert_eq!([version(Some("gelu"), 1), version(Some("silu"), 1), version(None, 2)], [1, 2, 2]);
     }
 }

@@ -19,7 +19,7 @@ pub struct ModelSource {
     pub preprocessing: PreprocessingFlags,
 }
 
-#[derive(clap::Args, Default, PartialEq)]
+#[derive(clap::Args, Clone, Default, PartialEq)]
 pub struct PreprocessingFlags {
     /// What this project's exports expect; the flags below override it [default: torchreid's]
     #[arg(long, help_heading = HEADING, value_parser = PossibleValuesParser::new(Preprocessing::PRESETS))]
@@ -39,6 +39,12 @@ pub struct PreprocessingFlags {
     /// The network's first channel is blue
     #[arg(long, help_heading = HEADING)]
     bgr: bool,
+    /// Its first channel is red, whatever the preset says
+    #[arg(long, help_heading = HEADING, conflicts_with = "bgr")]
+    rgb: bool,
+    /// The embedding, in a file with several outputs; any node's output will do
+    #[arg(long, help_heading = HEADING, value_name = "NAME")]
+    onnx_output: Option<String>,
 }
 
 const HEADING: &str = "Preprocessing, which an ONNX file does not record";
@@ -81,11 +87,17 @@ impl PreprocessingFlags {
         Model::load(locate(name.context("this build has no built-in model, so name one with -m")?)?).map_err(advise)
     }
 
+    /// These flags, with a preset and a channel order.
+    pub fn trying(&self, preset: &str, is_bgr: bool) -> Self {
+        Self { preset: Some(preset.into()), bgr: is_bgr, rgb: !is_bgr, ..self.clone() }
+    }
+
     fn convert(&self, path: &Path) -> Result<Model> {
         let mut chosen = self.preset.as_deref().map_or_else(|| Ok(Preprocessing::default()), Preprocessing::preset)?;
         (chosen.mean, chosen.std) = (self.mean.or(chosen.mean), self.std.or(chosen.std));
-        (chosen.size, chosen.resize, chosen.is_bgr) = (self.size, self.resize.or(chosen.resize), self.bgr);
-        let model = onnx::convert(path, &chosen)?;
+        (chosen.size, chosen.resize) = (self.size, self.resize.or(chosen.resize));
+        chosen.is_bgr = self.bgr || chosen.is_bgr && !self.rgb;
+        let model = onnx::convert_output(path, self.onnx_output.as_deref(), &chosen)?;
         let assumptions = [
             (chosen.mean.is_none(), "ImageNet's mean"),
             (chosen.std.is_none(), "ImageNet's std"),
@@ -95,7 +107,7 @@ impl PreprocessingFlags {
         if !assumed.is_empty() {
             let (input, order) = (model.input(), if self.bgr { "BGR" } else { "RGB" });
             note(format!(
-                "ONNX does not record preprocessing, so assuming {order} at {}x{} with {}; see --preset",
+                "ONNX does not record preprocessing, so assuming {order} at {}x{} with {}; see --preset, and `convert --try`",
                 input.height,
                 input.width,
                 assumed.join(", ")

@@ -1,12 +1,35 @@
-//! The grids that `kernels/primitives/` lays out: a thread for each chunk, or a block for each slice of an image.
+//! What `kernels/primitives/` takes: activations, and grids of a thread for each chunk or a block for each slice.
 
-use super::interface::{CHUNK, SLICE_CHANNELS, SLICE_MAX_THREADS};
-use crate::backend::cuda::context::{Arguments, Launch};
-use crate::model::graph::Shape;
+use std::f32::consts::LOG2_E;
+
+use bytemuck::Zeroable;
+
+use super::interface::{Activation as Kind, CHUNK, Curve, SLICE_CHANNELS, SLICE_MAX_THREADS};
+use crate::backend::cuda::context::{Arguments, Context, Launch};
+use crate::backend::cuda::fault::Result;
+use crate::model::graph::{Activation, Shape};
 
 const THREADS_PER_PIXEL: usize = SLICE_CHANNELS / CHUNK;
 /// Enough to pay for loading a thread's coefficients.
 const PIXELS_PER_THREAD: usize = 8;
+
+impl Curve {
+    pub(super) fn upload(context: &mut Context, activation: Option<&Activation>) -> Result<Self> {
+        let of = |kind| Self { kind, ..Self::zeroed() };
+        Ok(match activation {
+            None => of(Kind::NONE),
+            Some(Activation::Relu) => of(Kind::RELU),
+            Some(Activation::Gelu) => of(Kind::GELU),
+            Some(Activation::Relu6) => of(Kind::RELU6),
+            Some(Activation::HardSwish) => of(Kind::HARD_SWISH),
+            Some(Activation::Leaky(slopes)) => Self { slopes: context.upload(slopes)?, ..of(Kind::LEAKY) },
+            Some(&Activation::Elu { alpha }) => Self { alpha, ..of(Kind::ELU) },
+            Some(Activation::Swish { linear, cubic }) => {
+                Self { linear: -LOG2_E * linear, cubic: -LOG2_E * cubic, ..of(Kind::SWISH) }
+            }
+        })
+    }
+}
 
 /// A map's pixels and channels, as kernels take them.
 pub(super) fn size(map: Shape) -> (i32, i32) {

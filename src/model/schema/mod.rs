@@ -1,8 +1,9 @@
 //! The JSON in a model's metadata, as `docs/model-format.md` specifies it. Strings here are names of tensors or nodes.
 
+mod version;
+
 use serde::{Deserialize, Serialize};
 
-use super::graph::Activation;
 use crate::pixels::{Crop, ResizeFilter, resize_to_rgb};
 
 /// What a model expects of its input. The engine does all of this itself.
@@ -58,19 +59,18 @@ pub(super) struct Node {
 
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
-#[expect(clippy::large_enum_variant, reason = "parsed once and dropped")]
 pub(super) enum Op {
     Conv(Conv),
     MaxPool {
         kernel: usize,
         stride: usize,
-        padding: usize,
+        padding: Padding,
         ceil: Option<bool>,
     },
     AveragePool {
         kernel: usize,
         stride: usize,
-        padding: usize,
+        padding: Padding,
     },
     Affine {
         weight: String,
@@ -82,13 +82,25 @@ pub(super) enum Op {
         weight: String,
         bias: String,
         epsilon: f32,
+        across_channels: Option<bool>,
         residual: Option<String>,
         activation: Option<Activation>,
     },
     Gate {
         fc1: Affine,
         fc2: Affine,
+        hidden_activation: Option<Activation>,
+        hard: Option<bool>,
         residual: Option<String>,
+        activation: Option<Activation>,
+    },
+    ContextGate {
+        weight: String,
+        bias: String,
+        epsilon: f32,
+        groups: usize,
+        residual: Option<String>,
+        activation: Option<Activation>,
     },
     NonLocal {},
     Concat {
@@ -105,10 +117,7 @@ pub(super) enum Op {
     Gem {
         p: String,
     },
-    Tokens {
-        class_token: String,
-        positions: String,
-    },
+    Tokens(Tokens),
     LayerNorm {
         weight: String,
         bias: String,
@@ -117,8 +126,12 @@ pub(super) enum Op {
     Linear(Linear),
     Attention {
         heads: usize,
+        head_size: Option<usize>,
     },
     ClassToken {},
+    Select {
+        tokens: Vec<usize>,
+    },
     Embedding {
         neck: Option<Affine>,
     },
@@ -132,11 +145,54 @@ impl Op {
             | Self::Linear(Linear { residual, .. })
             | Self::Affine { residual, .. }
             | Self::InstanceNorm { residual, .. }
-            | Self::Gate { residual, .. } => residual.as_deref(),
+            | Self::Gate { residual, .. }
+            | Self::ContextGate { residual, .. } => residual.as_deref(),
             Self::Concat { second } => Some(second),
             _ => None,
         }
     }
+}
+
+/// The one kernel and stride above the usual limit: a ViT's patches.
+pub(super) const LARGE_PATCH: usize = 32;
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(untagged, expecting = "`padding` must be a whole number, or a list of four")]
+pub(super) enum Padding {
+    Even(usize),
+    /// Top, left, bottom and right.
+    Sides([usize; 4]),
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Activation {
+    Relu,
+    Gelu,
+    GeluTanh,
+    QuickGelu,
+    Silu,
+    Relu6,
+    HardSwish,
+    LeakyRelu(f32),
+    Prelu(String),
+    Elu(f32),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Tokens {
+    pub class_token: Option<String>,
+    pub prefix: Option<String>,
+    pub positions: String,
+    pub domain_offsets: Option<DomainOffsets>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct DomainOffsets {
+    pub weight: String,
+    pub class_token_only: bool,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -152,7 +208,8 @@ pub(super) struct Conv {
     pub weight: String,
     pub bias: String,
     pub stride: usize,
-    pub padding: usize,
+    pub padding: Padding,
+    pub dilation: Option<usize>,
     pub groups: Option<usize>,
     pub residual: Option<String>,
     pub activation: Option<Activation>,
