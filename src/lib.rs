@@ -48,6 +48,7 @@ mod gallery;
 pub mod hub;
 mod identities;
 mod likeness;
+mod loading;
 mod model;
 pub mod onnx;
 mod pixels;

@@ -189,7 +189,7 @@ impl Policy {
         let is_by_track = !self.has_one_mean();
         let at = |threshold| Catch { threshold, is_by_track };
         let lowest = candidates[candidates.partition_point(|&score| at(score).count(&others) > allowed(&others))];
-        let catch = at(lowest.max(floor));
+        let catch = at(lowest.max(floor).min(1.0f32.next_down()));
         self.set_threshold(catch.threshold)?;
         let matched = catch.count(&scores.iter().collect::<Vec<_>>());
         Ok(SiteCalibration { others: row_count(&others), false_routes: catch.count(&others), matched, rows: site.rows })

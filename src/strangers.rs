@@ -6,6 +6,8 @@ use crate::similarity::similarity;
 
 /// The share of pairs of different people that reach the threshold.
 const FALSE_MATCH_RATE: f64 = 0.001;
+/// Nothing would be above a threshold of 1, which two boxes of blank background reach.
+const HIGHEST: f32 = 0.9999;
 /// The pairs of a crowd grow with its square, and this many boxes give plenty.
 const MOST_BOXES_COMPARED: usize = 64;
 
@@ -24,7 +26,7 @@ impl Strangers {
             // Boxes that overlap share pixels, and may be one person found twice.
             let is_apart = |other: Option<BoundingBox>| area.zip(other).is_none_or(|(a, b)| a.overlap(b) == 0.0);
             for (_, other) in rows[..index].iter().filter(|(other, _)| is_apart(*other)) {
-                let score = similarity(embedding, other).clamp(-1.0, 1.0);
+                let score = similarity(embedding, other).clamp(-1.0, HIGHEST);
                 self.similarities.add(score);
                 self.highest = Some(self.highest.map_or(score, |highest| highest.max(score)));
             }
@@ -38,7 +40,7 @@ impl Strangers {
 
     /// The similarity that one pair in a thousand reaches. There is none until it has seen that many.
     pub fn threshold(&self) -> Option<f32> {
-        self.similarities.threshold_for(FALSE_MATCH_RATE).map(|threshold| threshold.min(1.0) as f32)
+        self.similarities.threshold_for(FALSE_MATCH_RATE).map(|threshold| (threshold as f32).min(HIGHEST))
     }
 
     /// The highest similarity of any pair. It is the best guess at a threshold while there are too few.

@@ -8,30 +8,53 @@ use std::path::{Path, PathBuf};
 use super::{access, through_links};
 use crate::error::{Error, Result};
 
-/// Waits for, and holds until it is dropped, the right to read a file and then replace it.
+/// The right to read a file and then replace it, until this is dropped.
 ///
 /// The lock is on a hidden file beside it, since the file itself is swapped for another by every writer.
-pub(crate) fn lock_beside(path: &Path) -> Result<File> {
-    let target = through_links(path.into());
-    loop {
-        let lock = open(&name_of_lock(&target), &target).map_err(Error::io(path))?;
-        lock.lock().map_err(Error::io(path))?;
-        // Whoever held it may have deleted it with its file, and the next writer would then lock another.
-        #[cfg(unix)]
-        if std::os::unix::fs::MetadataExt::nlink(&lock.metadata().map_err(Error::io(path))?) == 0 {
-            continue;
+pub(crate) struct Lock {
+    _file: File,
+    /// The hidden file, if that is deleted at the end.
+    leaves_no: Option<PathBuf>,
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Only there can a waiting writer tell that the lock has been deleted.
+        if let Some(name) = self.leaves_no.as_ref().filter(|_| cfg!(unix)) {
+            let _ = std::fs::remove_file(name);
         }
-        return Ok(lock);
     }
 }
 
+/// Waits for a file's lock. The hidden file stays, as the first release needs it to.
+pub(crate) fn lock_beside(path: &Path) -> Result<Lock> {
+    let target = through_links(path.into());
+    loop {
+        let file = open(&name_of_lock(&target), &target).map_err(Error::io(path))?;
+        file.lock().map_err(Error::io(path))?;
+        // Whoever held it may have deleted it, and the next writer would then lock another.
+        #[cfg(unix)]
+        if std::os::unix::fs::MetadataExt::nlink(&file.metadata().map_err(Error::io(path))?) == 0 {
+            continue;
+        }
+        return Ok(Lock { _file: file, leaves_no: None });
+    }
+}
+
+/// The same, but it leaves no hidden file that was not there, so that an archive does not gain one for every gallery.
+pub(crate) fn lock_briefly(path: &Path) -> Result<Lock> {
+    let name = name_of_lock(&through_links(path.into()));
+    let (was_there, mut lock) = (name.exists(), lock_beside(path)?);
+    lock.leaves_no = (!was_there).then_some(name);
+    Ok(lock)
+}
+
 /// Deletes a file whose lock is held, and the lock.
-pub(crate) fn remove_with_lock(path: &Path, lock: File) -> Result<()> {
+pub(crate) fn remove_with_lock(path: &Path, mut lock: Lock) -> Result<()> {
     let target = through_links(path.into());
     let link = Some(path).filter(|path| path.is_symlink());
     [target.as_path()].into_iter().chain(link).try_for_each(std::fs::remove_file).map_err(Error::io(path))?;
-    let _ = std::fs::remove_file(name_of_lock(&target));
-    drop(lock);
+    lock.leaves_no = Some(name_of_lock(&target));
     Ok(())
 }
 

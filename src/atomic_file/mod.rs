@@ -8,7 +8,7 @@ use std::fs::{File, Metadata, Permissions};
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-pub(crate) use self::lock::{lock_beside, remove_with_lock};
+pub(crate) use self::lock::{lock_beside, lock_briefly, remove_with_lock};
 use self::partial::Partial;
 use crate::error::{Error, Result};
 

@@ -3,14 +3,13 @@
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rayon::prelude::*;
 use safetensors::Dtype;
 
 use super::details::{Legend, MAX_CAMERAS, Record};
 use super::rows::{Rows, Run, Stored};
 use super::writer::{FORMAT, check_replaceable, check_row_count};
 use super::{Gallery, GalleryWriter};
-use crate::atomic_file::lock_beside;
+use crate::atomic_file::lock_briefly;
 use crate::centre::Centre;
 use crate::container::{self, Bytes, Container};
 use crate::error::{Error, FormatError, Result};
@@ -98,8 +97,7 @@ impl Gallery {
 
     pub(crate) fn check_values(&self) -> Result<()> {
         // A fold, unlike `all`, vectorises.
-        let is_finite = |values: &[f32]| values.iter().fold(true, |all, value| all & value.is_finite());
-        if self.rows.parts()[0].par_chunks(1 << 18).all(is_finite) {
+        if self.rows.parts()[0].iter().fold(true, |all, value| all & value.is_finite()) {
             return Ok(());
         }
         Err(Error::Format { path: self.path.clone().unwrap_or_default(), fault: bad("embeddings", NOT_NUMBERS) })
@@ -142,7 +140,7 @@ impl Gallery {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         check_replaceable(path)?;
-        let _lock = path.is_file().then(|| lock_beside(path)).transpose()?;
+        let _lock = path.is_file().then(|| lock_briefly(path)).transpose()?;
         self.save_unlocked(path)
     }
 
@@ -161,7 +159,7 @@ impl Gallery {
         fill: impl FnOnce(&Self, &mut GalleryWriter) -> Result<(), E>,
     ) -> Result<(), E> {
         check_replaceable(output)?;
-        let _lock = output.is_file().then(|| lock_beside(output)).transpose()?;
+        let _lock = output.is_file().then(|| lock_briefly(output)).transpose()?;
         let (gallery, mut writer) = (Self::open(path)?, GalleryWriter::overwrite(output, model)?);
         fill(&gallery, &mut writer)?;
         Ok(writer.commit_unlocked()?)

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::purge::Rewrite;
 use super::{Gallery, GalleryWriter, Removal, Row};
-use crate::atomic_file::{lock_beside, remove_with_lock};
+use crate::atomic_file::{lock_briefly, remove_with_lock};
 use crate::error::{Error, Result};
 use crate::policy::Policy;
 
@@ -74,7 +74,7 @@ impl Merge {
     /// Adds the rows of the galleries at `inputs` to the one at `output`, which is made if need be, whole or not at all. A
     /// row that it has already is not added again, so a merge that was cut off can be repeated.
     pub fn run(inputs: &[PathBuf], output: &Path) -> Result<Self> {
-        let _lock = lock_beside(output)?;
+        let _lock = lock_briefly(output)?;
         loop {
             let inputs = Self::sources(inputs, output);
             let stamps = || inputs.iter().map(|path| super::FileStamp::of(path)).collect::<Vec<_>>();
@@ -91,7 +91,7 @@ impl Merge {
         let held: HashSet<_> = Gallery::open(output)?.rows().map(|row| identity(&row)).collect();
         let mut kept = Vec::new();
         for path in Self::sources(inputs, output) {
-            let lock = lock_beside(&path)?;
+            let lock = lock_briefly(&path)?;
             match Gallery::open(&path)?.rows().all(|row| held.contains(&identity(&row))) {
                 true => remove_with_lock(&path, lock)?,
                 false => kept.push(path),
@@ -105,7 +105,7 @@ impl GalleryWriter {
     /// Commits under the file's lock. It joins the rows that are there if it appends, and obeys the policy that it follows.
     pub(super) fn commit_with_others(mut self) -> Result<()> {
         let (path, policy_file, appends) = (self.destination().to_owned(), self.policy_file.take(), self.appends);
-        let lock = lock_beside(&path)?;
+        let lock = lock_briefly(&path)?;
         let newer = |file: &Path, known: Option<&str>| {
             Policy::load(file).map(|policy| Some(policy).filter(|policy| Some(policy.fingerprint().as_str()) != known))
         };

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use super::{Filter, Gallery, Row};
-use crate::atomic_file::{lock_beside, remove_with_lock};
+use crate::atomic_file::{lock_beside, lock_briefly, remove_with_lock};
 use crate::centre::holds_uncentred;
 use crate::error::{Error, Result};
 use crate::policy::{Policy, TrackVote};
@@ -63,7 +63,8 @@ impl Removal<'_> {
         }
         // A mistyped name should not leave a lock behind.
         path.metadata().map_err(Error::io(path))?;
-        let lock = (rewrite != Rewrite::Never).then(|| lock_beside(path)).transpose()?;
+        let take_lock = if rewrite == Rewrite::Always { lock_beside } else { lock_briefly };
+        let lock = (rewrite != Rewrite::Never).then(|| take_lock(path)).transpose()?;
         let mut gallery = Gallery::open(path)?;
         let (dropped, rows) = (self.rows_of(&gallery)?, gallery.len());
         gallery.rows.drop_rows(&dropped);

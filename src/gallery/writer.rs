@@ -11,7 +11,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use super::details::{Legend, Record};
 use super::rows::Run;
 use super::{Details, Gallery, Row};
-use crate::atomic_file::{AtomicFile, folder_of, lock_beside};
+use crate::atomic_file::{AtomicFile, folder_of, lock_briefly};
 use crate::centre::Centre;
 use crate::container::{self, Format};
 use crate::error::{Error, FormatError, Result};
@@ -226,7 +226,7 @@ impl GalleryWriter {
             return self.commit_with_others();
         }
         // A purge that has read the old file must not then put it back.
-        let _lock = self.destination().is_file().then(|| lock_beside(self.destination())).transpose()?;
+        let _lock = self.destination().is_file().then(|| lock_briefly(self.destination())).transpose()?;
         self.commit_unlocked()
     }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::people::Person;
 use super::{Identities, IdentityOptions};
-use crate::atomic_file::lock_beside;
+use crate::atomic_file::lock_briefly;
 use crate::error::{Error, Result};
 use crate::gallery::{Details, Gallery, GalleryWriter};
 use crate::model::Model;
@@ -41,7 +41,7 @@ impl Identities {
     /// before the next save is given again after a crash.
     pub fn save_reserving(&self, path: impl AsRef<Path>, ids: u32) -> Result<()> {
         let path = path.as_ref();
-        let _lock = lock_beside(path)?;
+        let _lock = lock_briefly(path)?;
         if path.metadata().is_ok_and(|old| old.len() > 0) {
             Gallery::open(path)?.next_person().ok_or_else(|| not_people(path))?;
         }

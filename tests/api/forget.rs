@@ -142,6 +142,8 @@ fn the_threshold_is_the_highest_cosine_between_two_people_and_one_person_has_non
     enrol(&mut policy, "bob", &[at(0, 60.0)], false).unwrap();
     enrol(&mut policy, "cy", &[at(0, 105.0)], false).unwrap();
     let is = |policy: &Policy, degrees: f32| (policy.threshold().unwrap() - degrees.to_radians().cos()).abs() < 1e-6;
+    assert!(is(&policy, 60.0));
+    policy.use_paper_threshold().unwrap();
     assert!(is(&policy, 45.0));
     for name in ["cy", "bob"] {
         policy.remove(name).unwrap();
@@ -153,7 +155,7 @@ fn the_threshold_is_the_highest_cosine_between_two_people_and_one_person_has_non
 
 #[test]
 fn calibration_lets_through_the_chosen_share() {
-    let mut policy = Policy::new(&tiny());
+    let mut policy = Policy::with_one_mean(&tiny());
     enrol(&mut policy, "ann", &[at(0, -10.0), at(0, 10.0)], false).unwrap();
     let retained: Vec<_> = (1..=100).map(|degrees| at(0, degrees as f32)).collect();
     assert!(policy.calibrate(&retained, 0.001).unwrap_err().to_string().contains("1000 pictures"));
@@ -166,7 +168,8 @@ fn calibration_lets_through_the_chosen_share() {
 }
 
 fn add_to_file(path: &Path, name: &str, rows: &[Vec<f32>]) -> reid_engine::Result<Policy> {
-    Policy::edit(path, Some(&tiny()), 0.5, |policy| enrol(policy, name, rows, false)).map(|(policy, ())| policy)
+    let add = |policy: &mut Policy| enrol(policy, name, rows, false).and_then(|()| policy.use_paper_threshold());
+    Policy::edit(path, Some(&tiny()), 0.5, add).map(|(policy, ())| policy)
 }
 
 #[test]

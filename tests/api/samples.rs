@@ -1,6 +1,7 @@
-//! Files of format version 1, as the first release wrote them. They must always open, so never write them again.
+//! Files of each format version, as the release that brought it in wrote them. They must always open, so never write them again.
 
 use std::path::PathBuf;
+use std::time::{Duration, UNIX_EPOCH};
 
 use reid_engine::{Device, Engine, EngineOptions, Gallery, Model, Policy};
 
@@ -76,4 +77,19 @@ fn the_policy_opens() {
     let mut gallery = Gallery::new(&model());
     gallery.hide(&policy).unwrap();
     assert!(!gallery.add("bo", &STORED_AS_BO).unwrap() && gallery.add("other", &ROWS[2].1).unwrap());
+}
+
+/// Version 2 of each kind: a model with a centred camera, its gallery with details, and a policy that matches every picture.
+#[test]
+fn files_of_version_2_open() {
+    let path = |kind: &str| format!("{}/tests/samples/{kind}-v2.safetensors", env!("CARGO_MANIFEST_DIR"));
+    let (centred, policy) = (Model::load(path("model")).unwrap(), Policy::load(path("policy")).unwrap());
+    assert_eq!((centred.fingerprint(), centred.cameras()[0].name.as_str()), (model().fingerprint(), "yard"));
+    let mut gallery = Gallery::load(path("gallery"), &centred).unwrap();
+    let details: Vec<_> = gallery.rows().map(|row| (row.details.camera, row.details.time)).collect();
+    assert_eq!(details, [(Some("yard"), Some(UNIX_EPOCH + Duration::from_secs(1_772_355_600))); 3]);
+    assert!(Gallery::load(path("gallery"), &model()).is_err() && !policy.has_one_mean());
+    policy.check_covers(&centred, Some("gate")).unwrap();
+    gallery.hide(&policy).unwrap();
+    assert_eq!(gallery.iter().map(|(source, _)| source).collect::<Vec<_>>(), ["person3_view1.png", "person4_view1.png"]);
 }

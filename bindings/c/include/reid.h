@@ -154,7 +154,7 @@ typedef struct ReidRow {
 
 // An engine's settings. Start from zeros, which give the defaults.
 typedef struct ReidOptions {
-  // The model file, or NULL for the built-in starter model, whose training data is for research only.
+  // A model file or an .onnx file, or NULL for the built-in starter model, whose training data is for research only.
   const char *model_path;
   // "cpu", "cuda", "cuda:N", or "auto" or NULL for GPU 0 if it works.
   const char *device;
@@ -348,6 +348,8 @@ enum ReidStatus reid_engine_open(const struct ReidOptions *options, struct ReidE
 //   CPU, and takes slower ones if they differ.
 // - "centre": if "false", a model's cameras' means are not subtracted. Otherwise, if it has any, every frame's `domain`
 //   must name one of them.
+// - "preset": how pictures were prepared for an .onnx model, by the names that `reid-engine convert --preset` takes.
+// - "onnx_output": the embedding, in an .onnx model that has several outputs.
 enum ReidStatus reid_engine_open_with(const struct ReidOptions *options,
                                       const struct ReidSetting *settings,
                                       size_t setting_count,

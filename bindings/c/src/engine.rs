@@ -20,7 +20,7 @@ pub struct ReidEngine {
 /// An engine's settings. Start from zeros, which give the defaults.
 #[repr(C)]
 pub struct ReidOptions {
-    /// The model file, or NULL for the built-in starter model, whose training data is for research only.
+    /// A model file or an .onnx file, or NULL for the built-in starter model, whose training data is for research only.
     pub model_path: *const c_char,
     /// "cpu", "cuda", "cuda:N", or "auto" or NULL for GPU 0 if it works.
     pub device: *const c_char,
@@ -55,12 +55,12 @@ pub struct ReidCounters {
     pub elapsed: f64,
 }
 
-fn load_model(path: Option<&Path>) -> Result<Model> {
+fn load_model(path: Option<&Path>, preset: Option<&str>, output: Option<&str>) -> Result<Model> {
     #[cfg(feature = "starter-model")]
-    if path.is_none() {
+    if path.is_none() && preset.or(output).is_none() {
         return Model::starter();
     }
-    Model::load(required(path, "model_path")?)
+    Model::load_or_convert(required(path, "model_path")?, preset, output)
 }
 
 impl ReidOptions {
@@ -75,11 +75,13 @@ impl ReidOptions {
         let engine =
             set(self.threads).fold(set(self.max_batch).fold(engine, EngineOptions::max_batch), EngineOptions::threads);
         let engine = policy.map(Policy::load).transpose()?.into_iter().fold(engine, EngineOptions::forget);
-        let (mut engine, mut is_centred) = (engine, true);
+        let (mut engine, mut is_centred, mut preset, mut output) = (engine, true, None, None);
         for &setting in settings {
             match setting.name {
                 "verify" => engine = engine.verify(setting.flag()?),
                 "centre" => is_centred = setting.flag()?,
+                "preset" => preset = Some(setting.value),
+                "onnx_output" => output = Some(setting.value),
                 _ => return setting.unknown(),
             }
         }
@@ -87,7 +89,7 @@ impl ReidOptions {
         if self.max_wait_microseconds != 0 {
             service = service.max_wait(Duration::from_micros(self.max_wait_microseconds.max(0) as u64));
         }
-        Service::start(&load_model(model)?.with_centring(is_centred), &engine, &service)
+        Service::start(&load_model(model, preset, output)?.with_centring(is_centred), &engine, &service)
     }
 }
 
@@ -104,6 +106,8 @@ pub unsafe extern "C" fn reid_engine_open(options: Option<&ReidOptions>, engine:
 ///   CPU, and takes slower ones if they differ.
 /// - "centre": if "false", a model's cameras' means are not subtracted. Otherwise, if it has any, every frame's `domain`
 ///   must name one of them.
+/// - "preset": how pictures were prepared for an .onnx model, by the names that `reid-engine convert --preset` takes.
+/// - "onnx_output": the embedding, in an .onnx model that has several outputs.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn reid_engine_open_with(
     options: Option<&ReidOptions>,

@@ -132,6 +132,21 @@ static void rows_are_found_by_camera_and_time_and_expire(void) {
     reid_gallery_free(gallery);
 }
 
+static void an_onnx_file_opens_with_a_preset(void) {
+    float found[2][8];
+    for (int i = 0; i < 2; ++i) {
+        const ReidSetting preset = {"preset", i ? "openvino-retail" : "torchreid"};
+        const ReidFrame frame = frame_of(rgb, REID_FORMAT_RGB);
+        ReidEngine *other;
+        ReidBoxStatus status;
+        ASSERT_FAILS(reid_engine_open_with(&(ReidOptions){.model_path = "x"}, &preset, 1, &other), REID_ERROR_ARGUMENT, "only an .onnx");
+        assert(reid_engine_open_with(&(ReidOptions){.model_path = "tiny.onnx", .device = "cpu"}, &preset, 1, &other) == REID_OK);
+        assert(reid_engine_dimension(other) == 8 && reid_embed(other, &frame, 1, found[i], &status, 1) == REID_OK);
+        reid_engine_free(other);
+    }
+    assert(memcmp(found[0], found[1], sizeof found[0]));
+}
+
 static void a_person_is_enrolled_and_removed(void) {
     const ReidFrame frame = frame_of(rgb, REID_FORMAT_RGB);
     ASSERT_FAILS(reid_engine_enrol(engine, "own-policy", "x", &frame, 1, NULL), REID_ERROR_POLICY, "no threshold");
@@ -262,6 +277,7 @@ int main(void) {
     people_keep_their_ids();
     rows_are_found_by_camera_and_time_and_expire();
     a_person_is_enrolled_and_removed();
+    an_onnx_file_opens_with_a_preset();
     pthread_t threads[THREADS];
     for (int i = 0; i < THREADS; ++i)
         assert(!pthread_create(threads + i, NULL, a_ticket_gives_each_box_its_status, NULL));

@@ -59,6 +59,8 @@ class Engine:
         max_wait: float = 0.001,
         verify: bool = True,
         centre: bool = True,
+        preset: str | None = None,
+        onnx_output: str | None = None,
     ) -> None:
         """Loads `model`, or the built-in starter model, whose training data is for research only.
 
@@ -68,6 +70,9 @@ class Engine:
         checks its kernels against the CPU, and logs a warning and takes slower ones if they differ.
 
         If the model has centred cameras, every frame's `domain` must name one of them, unless `centre` is False.
+
+        An .onnx model does not record how pictures were prepared for it, so name a `preset`, as for `reid-engine
+        convert`. `onnx_output` names its embedding, if it has several outputs.
         """
         self._service = _native.Service(
             {
@@ -80,6 +85,8 @@ class Engine:
                 "max_wait": max_wait,
                 "verify": verify,
                 "centre": centre,
+                "preset": preset,
+                "onnx_output": onnx_output,
             }
         )
 

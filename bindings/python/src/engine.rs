@@ -25,15 +25,18 @@ struct Settings {
     max_wait: f64,
     verify: bool,
     centre: bool,
+    preset: Option<String>,
+    onnx_output: Option<String>,
 }
 
 impl Settings {
     fn model(&self) -> Result<Model> {
         #[cfg(feature = "starter-model")]
-        if self.model.is_none() {
+        if self.model.is_none() && self.preset.is_none() && self.onnx_output.is_none() {
             return Model::starter();
         }
-        Model::load(self.model.as_ref().ok_or(Error::InvalidInput("this build has no built-in model".into()))?)
+        let path = self.model.as_ref().ok_or(Error::InvalidInput("name a model file".into()))?;
+        Model::load_or_convert(path, self.preset.as_deref(), self.onnx_output.as_deref())
     }
 
     fn start(&self) -> Result<reid_engine::Service> {

@@ -1,6 +1,7 @@
 """Threads, tickets, galleries, policies, errors and the package itself."""
 
 import faulthandler
+import json
 import logging
 import queue
 import subprocess
@@ -10,6 +11,7 @@ from importlib import metadata, resources
 
 import numpy as np
 import pytest
+from conftest import PEOPLE, ROOT, run_tool
 
 from reid_engine import DeviceError, Engine, FormatError, Frame
 
@@ -107,3 +109,13 @@ assert "torch" not in sys.modules
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
     assert (result.returncode, result.stdout, result.stderr) == (0, b"", b"")
+
+
+def test_an_onnx_file_opens_with_a_preset(scene):
+    path = ROOT / "tests/samples/tiny.onnx"
+    for preset in ("torchreid", "openvino-retail"):
+        lines = run_tool("embed", *PEOPLE, "-m", path, "--preset", preset).splitlines()
+        found = Engine(path, preset=preset, onnx_output="embedding", device="cpu").embed(Frame(*scene, "rgb"))
+        assert np.array_equal(found.features, np.float32([json.loads(line)["embedding"] for line in lines]))
+    with pytest.raises(ValueError, match="not one of the presets"):
+        Engine(path, preset="mine")

@@ -61,8 +61,8 @@ def _write_policy(
         draft = Path(scratch) / policy.name
         for person in sorted({sample.person for sample in forgotten}):
             images = [sample.path for sample in forgotten if sample.person == person]
-            until_calibrated = ["--threshold=-1"] if rate else []
-            run_engine(engine, "forget", "add", "--trained", *common, *until_calibrated, "--", draft, person, *images)
+            flags = ["--trained", "--exact-name", "--threshold=-1" if rate else "--paper-threshold"]
+            run_engine(engine, "forget", "add", *flags, *common, "--", draft, person, *images)
         if rate:
             images = [sample.path for sample in retained[:: max(len(retained) // CALIBRATION_IMAGES, 1)]]
             report = run_engine(

@@ -101,6 +101,12 @@ def gallery(path):
     subprocess.run(["reid-engine", "embed", ROOT / "examples/crops", "-o", path], check=True)
 
 
+def site_index(folder):
+    folder.mkdir()
+    pictures("{person}.png", people=120, each=1, seed=1)(crops := folder.with_name("site-crops"))
+    subprocess.run(["reid-engine", "embed", crops, "-o", folder / "day.safetensors"], check=True)
+
+
 def onnx(path):
     network = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3, 2), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
     torch.onnx.export(network, (torch.zeros(1, 3, 64, 32),), path, dynamo=False)
@@ -146,7 +152,7 @@ STAND_INS = {
         "weights/starter.safetensors": partial(shutil.copy, ROOT / "weights/starter.safetensors"),
         "crops archive gate-crops yard-crops a b": crops,
         "pictures-of-them": pictures("{view}.png", people=1),
-        "pictures-of-others": pictures("{person}.png", people=100, each=1, seed=1),
+        "site-index": site_index,
         "another.jpg query.jpg": picture,
         "camera.mp4 camera.mkv gate.mp4 yard.mp4": video,
         "det.txt gate.txt yard.txt": boxes,
@@ -162,7 +168,7 @@ STAND_INS = {
         "to-forget data/leavers": pictures("leaver {person}/{view}.png", people=2, seed=2),
         "model.safetensors": model,
         "policy.safetensors": policy,
-        "gallery.safetensors old-gallery.safetensors": gallery,
+        "gallery.safetensors": gallery,
         "your-model.onnx osnet.onnx baseline_R50.onnx": onnx,
         "weights.pth": our_checkpoint,
         "your-checkpoint.pth market_sbs_R50-ibn.pth": their_checkpoint,

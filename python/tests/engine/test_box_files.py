@@ -208,7 +208,7 @@ def pixels(folder):
 def test_saved_crops_are_what_was_embedded_and_leave_out_the_forgotten(tool, model, embed, scene):
     embed(table("", halved) + "1,7,500,5,9,9,1\n", "--boxes-size 80x64 --save-crops new/crops", status=1)
     assert pixels("new/crops") == pixels(scene / "cut") and Path("new/crops/frame000002_id1_line6.png").exists()
-    tool.run("forget", "add", "policy", "x", scene / "cut/0.png", "--threshold", 0.99999, "-m", model)
+    tool.run("forget", "add", "policy", "x", scene / "cut/0.png", "--threshold", 0.99999, "--one-mean", "-m", model)
     embed(table("", sizes), "--forget policy --save-crops others")
     assert pixels("others") == pixels(scene / "cut")[1:]
 

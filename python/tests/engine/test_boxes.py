@@ -158,7 +158,8 @@ def test_a_forgotten_persons_box_is_suppressed(tool, model, footage, tmp_path):
     policy = tmp_path / "policy.safetensors"
     tool.run("forget", "add", policy, "x", footage / "cut/1.png", "--threshold", 0.9999, "-m", model, "--device", "cpu")
     records = tool.records(model, footage, "--boxes", footage / "gt.txt", "--forget", policy)
-    assert [list(record)[-1] for record in records] == ["embedding", "suppressed", "embedding", "embedding"]
+    # The first two are one track.
+    assert [list(record)[-1] for record in records] == ["suppressed", "suppressed", "embedding", "embedding"]
 
 
 class Page(HTMLParser):

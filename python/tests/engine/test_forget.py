@@ -33,13 +33,14 @@ def test_from_enrolment_to_purge(tool, model, forget, figures, tmp_path):
     assert [match["source"] for match in matches] == [sources[row] for row in best]
     assert [match["similarity"] for match in matches] == pytest.approx(rows[best] @ rows[2], abs=1e-5)
 
-    assert "cannot be used until" in forget("add", policy, "Ann", figures[2]).stderr
+    assert "cannot be used until" in forget("add", policy, "Ann", figures[2], "--one-mean").stderr
     assert "no threshold" in tool.run("embed", figures[0], *common, "--forget", policy, status=2).stderr
     report = json.loads(forget("calibrate", policy, *figures[3:], "--false-route-rate", 0.34, "--json").stdout)
     assert report["threshold"] == pytest.approx(np.median(rows[3:] @ rows[2]), abs=1e-5) and report["false_routes"] == 1
-    forget("add", policy, "Bob", figures[4], "--threshold", 0.99)
+    forget("calibrate", policy, "--threshold", 0.99)
+    forget("add", policy, "Bob", figures[4])
     listed = tool.json("forget", "list", policy)
-    assert (listed["revision"], [person["name"] for person in listed["people"]]) == (3, ["Ann", "Bob"])
+    assert (listed["revision"], [person["name"] for person in listed["people"]]) == (4, ["Ann", "Bob"])
 
     result = tool.run("embed", *figures, *common, "--forget", policy)
     records = [json.loads(line) for line in result.stdout.splitlines()]
@@ -55,7 +56,7 @@ def test_from_enrolment_to_purge(tool, model, forget, figures, tmp_path):
     assert "dropped 1 of 6 rows" in forget("purge", policy, gallery).stderr
     assert {match["source"] for match in search(figures[0])["matches"]} == kept | {sources[4]}
     with safe_open(gallery, "np") as stored, safe_open(policy, "np") as people:
-        assert stored.metadata()["policy_revision"] == "4"
+        assert stored.metadata()["policy_revision"] == "5"
         assert np.allclose(people.get_tensor("prototypes"), rows[2:3], atol=1e-6)
 
 
@@ -75,7 +76,9 @@ def test_the_papers_threshold_is_warned_of_and_purges_only_by_force(tool, model,
     assert danger in refusal and f"calibrate -- '{policy}'" in refusal and f"--force to drop {caught} of 6" in refusal
     for flags in [[], ["--force"]]:
         result = forget("purge", policy, gallery, "--dry-run", "--json", *flags)
-        assert json.loads(result.stdout) == {"dropped": caught, "rows": 6} and "would drop" in result.stderr
+        found = json.loads(result.stdout)
+        assert (found["dropped"], len(found["removed"]), found["rows"]) == (caught, caught, 6)
+        assert "would drop" in result.stderr
     assert gallery.read_bytes() == before and caught > 2
 
     assert f"dropped {caught} of 6 rows" in forget("purge", policy, gallery, "--force").stderr
@@ -112,7 +115,7 @@ def test_eval_measures_forgetting(tool, model, forget, tmp_path):
     forgotten, enrolled = [path.name[:4] for path in queries[:4]], []
     for person in forgotten:
         enrolled.append([path for path in gallery if path.name.startswith(person)][:3])
-        forget("add", tmp_path / "policy", person, *enrolled[-1], "--threshold", 0.6, "--min-recall", 0)
+        forget("add", tmp_path / "policy", person, *enrolled[-1], "--threshold", 0.6, "--one-mean")
     found = tool.json("eval", tmp_path / "set", "-m", model, "--device", "cpu", "--forget", tmp_path / "policy")
 
     paths = queries + [path for path in gallery if not any(path in own for own in enrolled)]

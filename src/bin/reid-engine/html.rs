@@ -18,13 +18,13 @@ const STYLE_START: &str = "<style>:root { color-scheme: light dark;";
 /// A title holds a path or two.
 const LONGEST_HEAD: u64 = 1 << 16;
 
-/// Fails unless `search`, `identify` or `eval` wrote the page.
+/// Fails unless one of our commands wrote the page.
 pub fn recognise(path: &Path) -> Result<()> {
     let mut start = Vec::new();
     File::open(path)?.take(LONGEST_HEAD).read_to_end(&mut start)?;
     let (found, ours) = (String::from_utf8_lossy(&start), document("", "", html! {}));
     let has_our_head = found.split("<title>").next() == ours.split("<title>").next();
-    ensure!(has_our_head && found.contains(STYLE_START), "it is not a page that `search`, `identify` or `eval` wrote");
+    ensure!(has_our_head && found.contains(STYLE_START), "it is not a page that reid-engine wrote");
     Ok(())
 }
 

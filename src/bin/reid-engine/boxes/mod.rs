@@ -62,13 +62,19 @@ pub struct Boxes {
     flags: BoxFlags,
 }
 
+/// Its lines that are neither blank nor comments, with their numbers.
+fn lines_of(text: &str) -> impl Iterator<Item = (&str, u64)> {
+    text.lines().zip(1..).filter(|(text, _)| !text.trim().is_empty() && !text.starts_with('#'))
+}
+
 fn read_json(text: Text, flags: &BoxFlags) -> Result<BoxFile> {
-    let (mut boxes, mut rows) = (JsonBoxes::new(flags.box_format, flags.units()), Vec::new());
-    for (text, line) in
-        text.whole()?.lines().zip(1..).filter(|(text, _)| !text.trim().is_empty() && !text.starts_with('#'))
-    {
-        let (places, _) = boxes.read(text).with_context(|| format!("line {line}"))?;
-        rows.extend(places.into_iter().map(|place| Row { line, place }));
+    let mut boxes = JsonBoxes::new(flags.box_format, flags.units());
+    let mut read = |(text, line): (&str, u64)| boxes.read(text).map(|(places, _)| places).with_context(|| format!("line {line}"));
+    // A large file of other JSON is refused before it is read.
+    lines_of(&text.start).next().map(&mut read).transpose().context("it has no row of a frame and a box")?;
+    let (text, mut rows) = (text.whole()?, Vec::new());
+    for (text, line) in lines_of(&text) {
+        rows.extend(read((text, line))?.into_iter().map(|place| Row { line, place }));
     }
     Ok(BoxFile { rows, has_header: !boxes.has_guessed, lacks_ids: false })
 }
@@ -124,11 +130,10 @@ impl Boxes {
     fn wanted_rows(path: &Path, flags: &BoxFlags) -> Result<Vec<Row>> {
         let say = |message: &str| note(format!("{}: {message}", path.display()));
         let text = Text::open(path)?;
-        let BoxFile { mut rows, has_header, lacks_ids } =
-            match text.start.lines().find(|line| !line.trim().is_empty() && !line.starts_with('#')) {
-                Some(first) if is_json(first) => read_json(text, flags),
-                _ => rows::read(text, flags.box_format, flags.units()),
-            }?;
+        let BoxFile { mut rows, has_header, lacks_ids } = match lines_of(&text.start).next().is_some_and(|(first, _)| is_json(first)) {
+            true => read_json(text, flags),
+            false => rows::read(text, flags.box_format, flags.units()),
+        }?;
         check_crowding(&rows)?;
         plausibility::check(&rows, !has_header, flags.box_format)?.inspect(|warning| say(warning));
         if lacks_ids {

@@ -71,6 +71,8 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
     let domains =
         [&arguments.query_domain, &arguments.gallery_domain].map(|side| side.as_deref().or(arguments.domain.name()));
     domains.into_iter().flatten().try_for_each(|name| model.check_domain(name))?;
+    // A wrong policy should fail before a large data set is listed.
+    arguments.forget.load(&model)?;
     let mut dataset = layouts::read(&arguments.dataset, arguments.protocol)?;
     ensure!(
         domains[0] == domains[1] || dataset.items.iter().any(|item| !item.is_query_side),
