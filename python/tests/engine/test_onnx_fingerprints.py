@@ -1,4 +1,4 @@
-"""Galleries hold their model's fingerprint, so a file that a release has accepted must lower to the same model for good.
+"""Galleries hold their model's fingerprint, so a file that a release has accepted must always lower to one model.
 
 Never change a value here. Those of `RELEASED` came from version 0.1.0, and cover every pattern that it took.
 Those of `LATER` cover the kinds of node that have come since.

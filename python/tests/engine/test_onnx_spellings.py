@@ -232,7 +232,7 @@ TOKENS = {
         shape="1, 3, 16, 8",
     ),
     "a skip that comes first": Case(
-        f"{PLACED} a = MatMul(t, W[64, 64]) z = com.microsoft.SkipLayerNormalization(t, a, P[64], W[64], W[64]) {FIRST}",
+        f"{PLACED}a = MatMul(t, W[64, 64]) z = com.microsoft.SkipLayerNormalization(t, a, P[64], W[64], W[64]) {FIRST}",
         "conv tokens linear layer_norm class_token embedding",
     ),
     "shuffled tokens": Case(

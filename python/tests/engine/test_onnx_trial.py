@@ -54,7 +54,7 @@ def test_the_best_preset_and_order_are_taken(tool: Any, blue_network: Path, tmp_
     worse = next(row for row in rows if (row["preset"], row["bgr"]) == ("openvino-retail", False))
     scores = tool.json("eval", people, "-m", blue_network, "--preset", "openvino-retail", "--rgb", *command[-4:])
     assert (worse["rank1"], worse["mAP"]) == pytest.approx((scores["rank1"], scores["mAP"]), abs=0.01)
-    assert tool.run(*command).stdout.splitlines()[1].split() == "--preset fast-reid --bgr 100.00 100.00".split()
+    assert " ".join(tool.run(*command).stdout.splitlines()[1].split()) == "--preset fast-reid --bgr 100.00 100.00"
 
 
 def test_an_unreadable_picture_is_named_once(tool: Any, blue_network: Path, tmp_path: Path) -> None:
