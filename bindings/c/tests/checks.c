@@ -6,6 +6,7 @@
 #include <reid.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { WIDTH = 16, HEIGHT = 32, PITCH = 70, DIMENSION = 512, THREADS = 4 };
@@ -104,6 +105,71 @@ static void a_gallery_is_saved_and_searched(void) {
 }
 
 // policy.safetensors forgets everyone.
+static void rows_are_found_by_camera_and_time_and_expire(void) {
+    ReidGallery *gallery;
+    assert(reid_gallery_open(engine, NULL, &gallery) == REID_OK && !mkdir("archive", 0700));
+    for (int i = 0; i < 4; ++i)
+        assert(reid_gallery_add_with(gallery, "a", expected, i < 3 ? "gate" : "yard", 100 + i, i / 2) == REID_OK);
+    assert(reid_gallery_save(gallery, "archive/clip.safetensors") == REID_OK);
+
+    const char *gate = "gate";
+    const ReidSearch search = {.top = 9, .filter = {.cameras = &gate, .camera_count = 1}};
+    ReidRows *rows;
+    for (int in_archive = 0; in_archive < 2; ++in_archive) {
+        assert((in_archive ? reid_archive_find(engine, "archive", expected, 1, &search, &rows)
+                           : reid_gallery_find(gallery, expected, 1, &search, &rows)) == REID_OK);
+        const ReidRow *second = reid_rows_get(rows, 0, 1);
+        assert(second->track == 1 && second->time == 102 && !strcmp(second->camera, gate) && !reid_rows_get(rows, 0, 2));
+        assert(in_archive ? !strcmp(second->gallery, "archive/clip.safetensors") : !second->gallery);
+        reid_rows_free(rows);
+    }
+    size_t dropped;
+    assert(reid_gallery_expire(gallery, 101.5, NULL, &dropped) == REID_OK && dropped == 2);
+    assert(reid_gallery_rows(gallery, &(ReidFilter){.to = 102.5}, &rows) == REID_OK);
+    assert(reid_rows_get(rows, 0, 0)->time == 102 && !reid_rows_get(rows, 0, 1));
+    assert(reid_archive_expire("archive", 999, &search.filter, &dropped) == REID_OK && dropped == 3);
+    reid_rows_free(rows);
+    reid_gallery_free(gallery);
+}
+
+static void a_person_is_enrolled_and_removed(void) {
+    const ReidFrame frame = frame_of(rgb, REID_FORMAT_RGB);
+    ASSERT_FAILS(reid_engine_enrol(engine, "own-policy", "x", &frame, 1, NULL), REID_ERROR_POLICY, "no threshold");
+    assert(reid_engine_enrol(engine, "own-policy", "x", &frame, 1, &(float){0.9f}) == REID_OK);
+    float found[DIMENSION];
+    ReidBoxStatus status;
+    assert(reid_embed(engine, &frame, 1, found, &status, 1) == REID_OK && status == REID_BOX_SUPPRESSED);
+    assert(reid_engine_remove_person(engine, "own-policy", "x") == REID_OK && embeds_as(frame, expected));
+}
+
+static void people_keep_their_ids(void) {
+    ReidIdentities *identities;
+    const ReidSetting settings[] = {{"threshold", "0.8"}, {"evidence", "1"}, {"evidence", "many"}};
+    ASSERT_FAILS(reid_identities_open(engine, NULL, settings, 3, &identities), REID_ERROR_ARGUMENT, "\"many\"");
+    assert(reid_identities_open(engine, NULL, settings, 2, &identities) == REID_OK);
+    const ReidSighting seen[] = {{.track = 7, .embedding = expected}, {.track = -1, .area = &whole, .is_suppressed = true}};
+    ReidIdentity found[2];
+    for (int frame = 0; frame < 3; ++frame) {
+        assert(reid_identities_update(identities, "gate", 100 + frame, seen, 2, found) == REID_OK);
+        assert(found[0].person == (frame == 2) && found[1].track == -2 && found[1].is_suppressed);
+    }
+    ASSERT_FAILS(reid_identities_update(identities, "gate", NAN, seen, 2, found), REID_ERROR_ARGUMENT, "not a time");
+    ReidVisits *visits;
+    assert(reid_identities_settle(identities, &visits) == REID_OK && !reid_visits_get(visits, 2));
+    const ReidVisit *visit = reid_visits_get(visits, 0);
+    assert(!strcmp(visit->camera, "gate") && visit->first == 100 && visit->last == 102 && visit->identity.person == 1);
+    reid_visits_free(visits);
+    assert(reid_identities_save(identities, "people.safetensors", 0) == REID_OK);
+    reid_identities_free(identities);
+
+    ReidIdentityStatistics counts;
+    assert(reid_identities_open(engine, "people.safetensors", settings, 2, &identities) == REID_OK);
+    assert(reid_identities_update(identities, "yard", 500, seen, 1, found) == REID_OK && found[0].person == 1);
+    assert(reid_identities_statistics(identities, &counts) == REID_OK);
+    assert(counts.people == 1 && counts.returns == 1 && counts.threshold == 0.8f);
+    reid_identities_free(identities);
+}
+
 static void a_policy_reaches_embeddings_and_galleries(void) {
     ReidGallery *gallery;
     ReidEngine *born_with_it;
@@ -188,7 +254,14 @@ int main(void) {
     ReidBoxStatus status;
     assert(reid_embed(engine, &frame, 1, expected, &status, 1) == REID_OK);
 
+    ReidCounters counters;
+    assert(reid_engine_counters(engine, &counters) == REID_OK && counters.frames == 1 && counters.embedded == 1);
+    assert(counters.total_delay > 0 && counters.total_delay < counters.elapsed);
+
     each_format_equals_its_twin();
+    people_keep_their_ids();
+    rows_are_found_by_camera_and_time_and_expire();
+    a_person_is_enrolled_and_removed();
     pthread_t threads[THREADS];
     for (int i = 0; i < THREADS; ++i)
         assert(!pthread_create(threads + i, NULL, a_ticket_gives_each_box_its_status, NULL));
