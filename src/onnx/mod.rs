@@ -23,6 +23,7 @@ mod fold;
 mod fuse;
 mod image;
 mod layout;
+mod narrow;
 mod network;
 mod order;
 mod outline;
@@ -99,5 +100,6 @@ fn lower(
     let mut network = translator.translate(&graph.node, output)?;
     fuse::fuse(&mut network, &mut budget)?;
     image::take_in_preprocessing(&mut network, &mut spec, preprocessing)?;
+    narrow::to_needed_token(&mut network);
     write::model_file(network, &format!("onnx:{}", path.file_stem().unwrap_or_default().display()), &spec)
 }

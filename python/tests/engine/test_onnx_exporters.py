@@ -83,8 +83,8 @@ def mobile() -> nn.Module:
 NETWORKS = {"transformer": Transformer, "mobile": mobile}
 LOWERED = {
     "transformer": "conv tokens "
-    + "layer_norm linear attention linear layer_norm linear linear " * 3
-    + "layer_norm class_token embedding",
+    + "layer_norm linear attention linear layer_norm linear linear " * 2
+    + "layer_norm linear attention class_token class_token linear layer_norm linear linear layer_norm embedding",
     "mobile": "conv conv conv conv conv conv gate conv conv conv gate conv conv gate affine conv global_pool embedding",
 }
 

@@ -128,7 +128,7 @@ LATER = {
     "context gate": "ae6494629a42465b9813393f954a7193",
     "fast-reid's non-local block": "3943f5cb4270bedce3facbe9eb3b88c9",
     "MultiHeadAttention": "3ae6180855bfe606c05fbd0feffec283",
-    "heads outermost, and a guard": "ae5b6a82dad893e2b352d679380a7c59",
+    "heads outermost, and a guard": "add2c2dea260c457fcdfc0f8be9e7faf",
     "two tokens after the positions": "2d2f482ac7267b1050e43d091c62625d",
     "shuffled tokens": "5c53578f340647e0b4c67e45c558321e",
     "NHWC": "aa677ee91879d153ae6750e00bc26d17",

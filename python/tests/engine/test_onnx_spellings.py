@@ -222,7 +222,7 @@ TOKENS = {
         f = com.microsoft.FusedMatMul<transB=1, alpha=0.2>(q, k) none = ConstantOfShape(I[1, 1, 8, 8]) g = Add(f, none)
         p = Softmax(g) nan = IsNaN(p) safe = Where(nan, F(0), p) h = MatMul(safe, v)
         i = Transpose<perm=[0, 2, 1, 3]>(h) j = Reshape(i, I[0, 8, 40]) z = MatMul(j, W[40, 8]) {FIRST}""",
-        "conv tokens linear attention linear class_token embedding",
+        "conv tokens linear attention class_token linear embedding",
         shape="2, 3, 16, 8",
     ),
     "two tokens after the positions": Case(
@@ -233,7 +233,12 @@ TOKENS = {
     ),
     "a skip that comes first": Case(
         f"{PLACED}a = MatMul(t, W[64, 64]) z = com.microsoft.SkipLayerNormalization(t, a, P[64], W[64], W[64]) {FIRST}",
-        "conv tokens linear layer_norm class_token embedding",
+        "conv tokens class_token class_token linear layer_norm embedding",
+    ),
+    "two tokens that are both needed": Case(
+        f"""{PLACED} a = MatMul(t, W[64, 8]) b = Relu(a) c = MatMul(b, W[8, 8]) d = Gather<axis=1>(c, I(5))
+        e = Gather<axis=1>(b, I(0)) y = Concat<axis=1>(d, e)""",
+        "conv tokens linear:relu select linear class_token concat embedding",
     ),
     "shuffled tokens": Case(
         f"""{PLACED} a = Slice(t, I[3], I[8], I[1]) b = Slice(t, I[0], I[3], I[1]) c = Concat<axis=1>(a, b)
