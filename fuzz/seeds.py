@@ -150,7 +150,8 @@ def main() -> None:
     for name, content in files.items():
         (HERE / "seeds" / name).write_bytes(content)
     for kind in ["model", "gallery", "policy"]:
-        shutil.copy(HERE.parent / f"tests/samples/{kind}-v1.safetensors", HERE / "seeds" / kind)
+        for sample in HERE.parent.glob(f"tests/samples/{kind}-v*.safetensors"):
+            shutil.copy(sample, HERE / "seeds" / kind)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,11 @@
 //! A box file is refused, or each of its boxes is rejected or lies inside the frame. It is text, so bytes are mutated.
 #![no_main]
+#![allow(dead_code, reason = "the command line uses more of these modules")]
 
 #[path = "../../src/bin/reid-engine/boxes/columns.rs"]
 mod columns;
+#[path = "../../src/bin/reid-engine/boxes/json.rs"]
+mod json;
 #[path = "../../src/bin/reid-engine/boxes/place.rs"]
 mod place;
 #[path = "../../src/bin/reid-engine/boxes/plausibility.rs"]
@@ -22,9 +25,12 @@ fuzz_target!(|bytes: &[u8]| {
     let format = BoxFormat::ALL.get(bytes.len() % 5).copied();
     let size = [None, Some(FRACTIONS), Some([320, 240])][bytes.len() % 3];
     let units = Units { has_frame_zero: bytes.len().is_multiple_of(2), size };
-    let file = with_file(bytes, |path| rows::read(path, format, units)).unwrap_or_default();
+    let mut file = with_file(bytes, |path| rows::read(table::Text::open(path)?, format, units)).unwrap_or_default();
     assert!(file.has_header || !file.lacks_ids);
-    let _ = (plausibility::check_in_pixels(&file.rows), plausibility::check_not_corners(&file.rows));
+    let (text, mut boxes) = (table::text_of(bytes), json::JsonBoxes::new(format, units));
+    let places = text.lines().flat_map(|line| boxes.read(line).unwrap_or_default().0);
+    file.rows.extend(places.map(|place| rows::Row { line: 1, place }));
+    let _ = plausibility::check(&file.rows, true, format);
     for rows::Row { line, place } in file.rows {
         assert!(line >= 1 && place.frame_from_one() >= 1);
         if let Ok(region) = place.region((640, 480)) {

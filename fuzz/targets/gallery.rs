@@ -4,7 +4,7 @@
 use std::sync::LazyLock;
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
-use reid_engine::{Gallery, Policy};
+use reid_engine::{Gallery, Policy, Search};
 use reid_engine_fuzz::{Codec, SAMPLE_MODEL, container, with_file};
 
 const CODEC: Codec = Codec { decode: container::decode, encode: container::encode, repair: |_| () };
@@ -25,6 +25,7 @@ fuzz_target!(|bytes: &[u8]| with_file(bytes, |path| {
     for count in [1, 3, usize::MAX] {
         assert_eq!(gallery.search(&query, count).len(), count.min(gallery.len()));
     }
+    assert!(gallery.find(&query, &Search::top(3)).unwrap()[0].len() <= 3);
     gallery.remove("added");
     gallery.hide(&POLICY).unwrap();
     gallery.save(path).unwrap();

@@ -91,5 +91,8 @@ fn files_of_version_2_open() {
     assert!(Gallery::load(path("gallery"), &model()).is_err() && !policy.has_one_mean());
     policy.check_covers(&centred, Some("gate")).unwrap();
     gallery.hide(&policy).unwrap();
-    assert_eq!(gallery.iter().map(|(source, _)| source).collect::<Vec<_>>(), ["person3_view1.png", "person4_view1.png"]);
+    assert_eq!(
+        gallery.iter().map(|(source, _)| source).collect::<Vec<_>>(),
+        ["person3_view1.png", "person4_view1.png"]
+    );
 }

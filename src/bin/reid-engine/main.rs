@@ -95,9 +95,14 @@ impl Outcome {
 #[error("{} was written, but not all else was done", .0.display())]
 struct AfterWriting(PathBuf);
 
+/// Likewise, for a live run that had given rows already.
+#[derive(Debug, thiserror::Error)]
+#[error("the run was cut short")]
+struct Midway;
+
 /// Whether an error ends in status 2.
 fn promises_no_change(error: &anyhow::Error) -> bool {
-    !terminal::is_closed_pipe(error) && !error.is::<AfterWriting>()
+    !terminal::is_closed_pipe(error) && !error.is::<AfterWriting>() && !error.is::<Midway>()
 }
 
 fn run(command: Command) -> Result<Outcome> {

@@ -69,7 +69,8 @@ fn lines_of(text: &str) -> impl Iterator<Item = (&str, u64)> {
 
 fn read_json(text: Text, flags: &BoxFlags) -> Result<BoxFile> {
     let mut boxes = JsonBoxes::new(flags.box_format, flags.units());
-    let mut read = |(text, line): (&str, u64)| boxes.read(text).map(|(places, _)| places).with_context(|| format!("line {line}"));
+    let mut read =
+        |(text, line): (&str, u64)| boxes.read(text).map(|(places, _)| places).with_context(|| format!("line {line}"));
     // A large file of other JSON is refused before it is read.
     lines_of(&text.start).next().map(&mut read).transpose().context("it has no row of a frame and a box")?;
     let (text, mut rows) = (text.whole()?, Vec::new());
@@ -130,10 +131,9 @@ impl Boxes {
     fn wanted_rows(path: &Path, flags: &BoxFlags) -> Result<Vec<Row>> {
         let say = |message: &str| note(format!("{}: {message}", path.display()));
         let text = Text::open(path)?;
-        let BoxFile { mut rows, has_header, lacks_ids } = match lines_of(&text.start).next().is_some_and(|(first, _)| is_json(first)) {
-            true => read_json(text, flags),
-            false => rows::read(text, flags.box_format, flags.units()),
-        }?;
+        let is_json = lines_of(&text.start).next().is_some_and(|(first, _)| is_json(first));
+        let BoxFile { mut rows, has_header, lacks_ids } =
+            if is_json { read_json(text, flags) } else { rows::read(text, flags.box_format, flags.units()) }?;
         check_crowding(&rows)?;
         plausibility::check(&rows, !has_header, flags.box_format)?.inspect(|warning| say(warning));
         if lacks_ids {

@@ -1,23 +1,24 @@
 //! `--live`: embeds each frame as soon as its boxes are in, until the streams end, stall or are told to stop.
 
 mod pairing;
+mod progress;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, sync_channel};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use reid_engine::{Counters, Engine, Policy};
-use serde_json::json;
 
 use self::pairing::{Event, Paired};
+use self::progress::Progress;
 use crate::boxes::{BoxFlags, Camera, Row, Shot, embed_shots};
 use crate::pipeline::{Embedded, report_failure};
 use crate::terminal::{self, note};
 use crate::time::{Timing, parse_duration};
 use crate::votes::LiveVotes;
-use crate::{interrupt, source_name};
+use crate::{Midway, interrupt, source_name};
 
 /// How soon a signal or a due log line is noticed.
 const POLL: Duration = Duration::from_millis(50);
@@ -39,6 +40,9 @@ pub struct LiveFlags {
     log_interval: Duration,
 }
 
+/// A box and its result. One that `--every` passes over has none.
+type Answer = (Row, Option<Embedded>);
+
 /// A frame that has been embedded. It may have no boxes.
 pub struct LiveFrame<'a> {
     /// An index into the cameras.
@@ -47,47 +51,7 @@ pub struct LiveFrame<'a> {
     pub time: SystemTime,
     /// The policy that it was embedded under.
     pub policy: Option<Arc<Policy>>,
-    /// A box that `--every` passes over has no result.
-    pub rows: &'a [(Row, Option<Embedded>)],
-}
-
-struct Progress {
-    whole: Counters,
-    recent: Counters,
-    started: Instant,
-    logged: Instant,
-    /// For each camera.
-    votes: Vec<LiveVotes>,
-}
-
-impl Progress {
-    fn count(&mut self, rows: &[(Row, Option<Embedded>)], delay: Duration) {
-        let results = || rows.iter().filter_map(|(_, result)| result.as_ref());
-        let [embedded, suppressed] =
-            [|result: &&Embedded| result.row().is_some(), |result: &&Embedded| result.is_suppressed()]
-                .map(|test| results().filter(test).count());
-        for counters in [&mut self.whole, &mut self.recent] {
-            counters.count(1, [embedded, suppressed, results().count() - embedded - suppressed], delay);
-        }
-    }
-
-    /// Counts are since the start. Rates and delays are since the last line, except in the final one.
-    fn log(&mut self, event: &str, more: serde_json::Value) {
-        (self.whole.elapsed, self.recent.elapsed) = (self.started.elapsed(), self.logged.elapsed());
-        let (whole, recent) = (self.whole, std::mem::take(&mut self.recent));
-        let paced = if event == "end" { whole } else { recent };
-        let rounded = |value: f64| (value * 100.0).round() / 100.0;
-        let milliseconds = |delay: Duration| rounded(delay.as_secs_f64() * 1e3);
-        let mut fields = json!({
-            "event": event, "frames": whole.frames, "boxes": whole.boxes(), "embedded": whole.embedded,
-            "suppressed": whole.suppressed, "failed": whole.failed,
-            "frames_per_second": rounded(paced.frames_per_second()), "boxes_per_second": rounded(paced.boxes_per_second()),
-            "mean_delay_ms": milliseconds(paced.mean_delay()), "longest_delay_ms": milliseconds(paced.longest_delay),
-        });
-        more.as_object().into_iter().flatten().for_each(|(key, value)| fields[key] = value.clone());
-        terminal::log_fields(fields);
-        self.logged = Instant::now();
-    }
+    pub rows: &'a [Answer],
 }
 
 /// What a command does with a live run's frames.
@@ -123,14 +87,8 @@ impl Run<'_> {
             pairing::start(index, camera, self.box_flags, self.flags.stall_timeout, sender.clone())?;
         }
         drop(sender);
-        let (start, started) = (SystemTime::now(), Instant::now());
-        let mut progress = Progress {
-            whole: Counters::default(),
-            recent: Counters::default(),
-            started,
-            logged: started,
-            votes: self.cameras.iter().map(|_| LiveVotes::default()).collect(),
-        };
+        let (start, mut progress) = (self.timing.start.unwrap_or_else(SystemTime::now), Progress::start());
+        let mut votes: Vec<_> = self.cameras.iter().map(|_| LiveVotes::default()).collect();
         let mut has_faults = false;
         loop {
             let first = match events.recv_timeout(POLL) {
@@ -146,15 +104,33 @@ impl Run<'_> {
                     Event::Fault(cause) => fault = fault.or(Some(cause)),
                 }
             }
-            let done = self.embed(engine, frames, (start, started), consumer, &mut progress);
-            match done.err().or(fault) {
-                Some(cause) if progress.whole.frames == 0 || terminal::is_closed_pipe(&cause) => return Err(cause),
+            match self.embed(engine, &frames, &mut votes) {
+                Err(cause) => fault = Some(cause),
+                Ok(results) => {
+                    for (frame, rows) in frames.iter().zip(&results) {
+                        let (source, time) = (&source_name::of(&frame.path), self.time_of(frame, start)?);
+                        // An output that has failed cannot be finished.
+                        let taken = consumer.take(LiveFrame {
+                            camera: frame.camera,
+                            source,
+                            time,
+                            policy: engine.policy(),
+                            rows,
+                        });
+                        taken
+                            .map_err(|cause| if progress.whole.frames == 0 { cause } else { cause.context(Midway) })?;
+                        progress.count(rows, frame.ready.elapsed());
+                    }
+                }
+            }
+            match fault {
+                Some(cause) if progress.whole.frames == 0 => return Err(cause),
                 Some(cause) => {
                     note(format!("error: {cause:#}"));
                     has_faults = true;
                     break;
                 }
-                None if progress.logged.elapsed() >= self.flags.log_interval => {
+                None if progress.since_last_line() >= self.flags.log_interval => {
                     progress.log("progress", consumer.figures())
                 }
                 None => {}
@@ -164,48 +140,38 @@ impl Run<'_> {
         Ok(Ending { counters: progress.whole, has_faults: has_faults || progress.whole.failed > 0 })
     }
 
-    fn embed(
-        &self,
-        engine: &mut Engine,
-        frames: Vec<Paired>,
-        (start, started): (SystemTime, Instant),
-        consumer: &mut impl Consumer,
-        progress: &mut Progress,
-    ) -> Result<()> {
+    /// Each frame's boxes with their results. `votes` are each camera's.
+    fn embed(&self, engine: &mut Engine, frames: &[Paired], votes: &mut [LiveVotes]) -> Result<Vec<Vec<Answer>>> {
         let shots = frames.iter().map(|frame| Shot {
             picture: &frame.picture,
             places: frame.rows.iter().filter(|(_, is_due)| *is_due).map(|(row, _)| row.place).collect(),
             domain: self.cameras[frame.camera].domain.as_deref(),
         });
         let mut results = embed_shots(engine, &shots.collect::<Vec<_>>())?.into_iter();
-        for frame in frames {
-            let (camera, source) = (&self.cameras[frame.camera], source_name::of(&frame.path));
+        let answer = |frame: &Paired| {
             let mut rows: Vec<_> =
                 frame.rows.iter().map(|&(row, is_due)| (row, is_due.then(|| results.next()).flatten())).collect();
-            for (Row { line, .. }, cause) in
-                rows.iter().filter_map(|(row, result)| Some((row, result.as_ref()?.error()?)))
-            {
-                report_failure(format_args!("{}: line {line}: {source}", camera.boxes.display()), cause);
+            let (boxes, source) = (self.cameras[frame.camera].boxes.display(), source_name::of(&frame.path));
+            for (Row { line, .. }, result) in &rows {
+                let cause = result.as_ref().and_then(Embedded::error);
+                cause.inspect(|cause| report_failure(format_args!("{boxes}: line {line}: {source}"), cause));
             }
             let results = rows.iter_mut().filter_map(|(row, result)| Some((row.place, result.as_mut()?)));
-            progress.votes[frame.camera].judge(engine.policy(), results);
-            // A camera's stated rate is seldom its true one, so a pipe's frames are timed as they come.
-            let time = match self.timing.start.is_some() || self.timing.fps.is_some() || is_recording(&camera.video) {
-                true => self.timing.time_of(self.timing.start.unwrap_or(start), frame.index, frame.rate)?,
-                false => start
-                    .checked_add(frame.decoded.saturating_duration_since(started))
-                    .context("the clock has run out")?,
-            };
-            consumer.take(LiveFrame {
-                camera: frame.camera,
-                source: &source,
-                time,
-                policy: engine.policy(),
-                rows: &rows,
-            })?;
-            progress.count(&rows, frame.ready.elapsed());
+            votes[frame.camera].judge(engine.policy(), results);
+            rows
+        };
+        Ok(frames.iter().map(answer).collect())
+    }
+
+    /// A camera's stated rate is seldom its true one, so a pipe's frames are timed as they come.
+    fn time_of(&self, frame: &Paired, start: SystemTime) -> Result<SystemTime> {
+        match self.timing.start.is_some()
+            || self.timing.fps.is_some()
+            || is_recording(&self.cameras[frame.camera].video)
+        {
+            true => self.timing.time_of(start, frame.index, frame.rate),
+            false => Ok(frame.decoded),
         }
-        Ok(())
     }
 }
 

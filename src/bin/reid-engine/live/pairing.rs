@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
 use image::RgbImage;
@@ -41,7 +41,7 @@ pub struct Paired {
     pub picture: Picture,
     /// Each box, and whether it is to be embedded.
     pub rows: Vec<(Row, bool)>,
-    pub decoded: Instant,
+    pub decoded: SystemTime,
     /// When both the picture and its last box were in.
     pub ready: Instant,
 }
@@ -53,6 +53,7 @@ struct Decoded {
     rate: Option<f64>,
     findings: Findings,
     at: Instant,
+    time: SystemTime,
 }
 
 /// Why a stream is left before its boxes end.
@@ -133,7 +134,7 @@ fn decode(path: PathBuf, first_frame: usize, pictures: &SyncSender<Result<Decode
             Err(cause) if footage.ends_before(number) => Err(anyhow!("{}: {cause}", path.display())),
             picture => {
                 let (picture, rate, findings) = (Arc::new(picture), footage.frame_rate(), footage.findings());
-                Ok(Decoded { number, path, picture, rate, findings, at: Instant::now() })
+                Ok(Decoded { number, path, picture, rate, findings, at: Instant::now(), time: SystemTime::now() })
             }
         };
         let is_last = decoded.is_err();
@@ -214,7 +215,7 @@ impl Pairing {
                         path: latest.path.clone(),
                         picture: latest.picture.clone(),
                         rows: own.into_iter().map(|row| (row, self.sampling.is_due(&row.place))).collect(),
-                        decoded: latest.at,
+                        decoded: latest.time,
                         ready: latest.at.max(at),
                     };
                     self.send(Event::Frame(frame))?;
