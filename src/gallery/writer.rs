@@ -225,16 +225,20 @@ impl GalleryWriter {
         if self.appends || self.policy_file.is_some() {
             return self.commit_with_others();
         }
+        let file = self.into_file()?;
         // A purge that has read the old file must not then put it back.
-        let _lock = self.destination().is_file().then(|| lock_briefly(self.destination())).transpose()?;
-        self.commit_unlocked()
+        let _lock = file.destination().is_file().then(|| lock_briefly(file.destination())).transpose()?;
+        file.commit()
     }
 
     /// The caller holds the file's lock.
-    pub(crate) fn commit_unlocked(mut self) -> Result<()> {
-        let (path, mut tensors) = (self.destination().to_owned(), self.lay_out()?);
-        tensors.write_to(&mut self.file).map_err(Error::io(path))?;
-        self.file.commit()
+    pub(crate) fn commit_unlocked(self) -> Result<()> {
+        self.into_file()?.commit()
+    }
+
+    fn into_file(mut self) -> Result<AtomicFile> {
+        self.lay_out()?.write_to(&mut self.file).map_err(Error::io(self.file.destination()))?;
+        self.file.sync().map(|()| self.file)
     }
 
     /// Its rows so far, in a file with no name.

@@ -23,7 +23,7 @@ pub enum Command {
     /// Drop the rows that are too old
     Expire(Expiring),
     /// Embed the rows' sources again with another model
-    Reindex(reindex::Arguments),
+    Reindex(Box<reindex::Arguments>),
 }
 
 #[derive(clap::Args)]
