@@ -122,6 +122,12 @@ def test_json_lines_give_what_a_table_gives(tool, model, clip, expected, write, 
     assert tool.records(model, clip / "clip.y4m", "--boxes", "-", *flags, input=text) == expected
 
 
+@pytest.mark.parametrize("ending", ["\r", "\r\n", "\r\r\n"])
+def test_a_stream_may_have_any_line_ends(tool, model, clip, expected, ending):
+    text = ("frame;id;x;y;w;h\n" + (clip / "boxes.txt").read_text().replace(",", ";")).replace("\n", ending)
+    assert tool.records(model, clip / "clip.y4m", "--boxes", "-", "--live", input=text) == expected
+
+
 @pytest.mark.parametrize("flags", [[], ["--live"]])
 def test_video_may_come_on_stdin(tool, model, clip, expected, flags):
     with (clip / "clip.y4m").open() as video:

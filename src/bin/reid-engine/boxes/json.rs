@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use csv::StringRecord;
 use serde_json::{Map, Value};
 
-use super::columns::{BoxFormat, Columns};
+use super::columns::{BoxFormat, Columns, number};
 use super::place::{Place, Units};
 use super::rows::{frame_number, place};
 
@@ -42,7 +42,10 @@ impl JsonBoxes {
     pub fn read(&mut self, line: &str) -> Result<(Vec<Place>, Option<usize>)> {
         let mut fields: Map<String, Value> = serde_json::from_str(line).context("it is not a JSON object")?;
         let Some(boxes) = fields.remove("boxes") else { return Ok((vec![self.place(fields)?], None)) };
-        let frame = fields.get("frame").and_then(Value::as_f64).context("it has `boxes` but no number for `frame`")?;
+        let frame = fields
+            .get("frame")
+            .and_then(|frame| number(&cell(frame)))
+            .context("it has `boxes` but no number for `frame`")?;
         let Value::Array(boxes) = boxes else { bail!("its `boxes` are not a list") };
         let read_one = |one: Value| {
             let mut fields = match one {

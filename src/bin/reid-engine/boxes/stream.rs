@@ -47,7 +47,9 @@ pub fn read(path: &Path, flags: &BoxFlags, mut take: impl FnMut(Item) -> bool) -
         let length = input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)?;
         ensure!((length as u64) < LONGEST_LINE, "line {line} is past the limit of {LONGEST_LINE} bytes");
         ensure!(!bytes.contains(&0), "it is not text in UTF-8");
-        if length == 0 || !reader.items(line, text_of(&bytes).trim_end_matches('\n'))?.into_iter().all(&mut take) {
+        // Lines that end in CR alone arrive as one.
+        let items = text_of(&bytes).lines().map(|text| reader.items(line, text)).collect::<Result<Vec<_>>>()?;
+        if length == 0 || !items.into_iter().flatten().all(&mut take) {
             break;
         }
     }
