@@ -180,5 +180,5 @@ def test_groups_that_fit_bands_count_as_the_work_that_they_are(tool, figures, tm
 
     model = saved(tmp_path / "model.safetensors", with_groups(2048))
     assert worst(tool.embed(model, figures[0]), embed_files(model, figures[:1])) < CPU_PARITY_BOUND
-    message = tool.run("info", "-m", saved(model, with_groups(1536)), status=2).stderr
-    assert "with zeros between its groups it has 21233664 weights" in message
+    message = tool.run("info", "-m", saved(model, with_groups(2304)), status=2).stderr
+    assert "with zeros between its groups it has 47775744 weights" in message

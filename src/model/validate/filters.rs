@@ -6,7 +6,7 @@ use crate::model::graph::{Activation, Affine, Depthwise, Filter, IMAGE_CHANNELS,
 use crate::model::schema::{self, LARGE_PATCH};
 
 /// The most weights that a grouped convolution may have once zeros stand between its groups.
-const MAX_SPREAD_WEIGHTS: usize = 1 << 24;
+const MAX_SPREAD_WEIGHTS: usize = 1 << 25;
 const MAX_WINDOW: usize = 16;
 const MAX_DILATION: usize = 64;
 
