@@ -11,7 +11,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use super::details::{Legend, Record};
 use super::rows::Run;
 use super::{Details, Gallery, Row};
-use crate::atomic_file::{AtomicFile, folder_of, lock_beside};
+use crate::atomic_file::{AtomicFile, folder_of, lock_briefly};
 use crate::centre::Centre;
 use crate::container::{self, Format};
 use crate::error::{Error, FormatError, Result};
@@ -225,16 +225,20 @@ impl GalleryWriter {
         if self.appends || self.policy_file.is_some() {
             return self.commit_with_others();
         }
+        let file = self.into_file()?;
         // A purge that has read the old file must not then put it back.
-        let _lock = self.destination().is_file().then(|| lock_beside(self.destination())).transpose()?;
-        self.commit_unlocked()
+        let _lock = file.destination().is_file().then(|| lock_briefly(file.destination())).transpose()?;
+        file.commit()
     }
 
     /// The caller holds the file's lock.
-    pub(crate) fn commit_unlocked(mut self) -> Result<()> {
-        let (path, mut tensors) = (self.destination().to_owned(), self.lay_out()?);
-        tensors.write_to(&mut self.file).map_err(Error::io(path))?;
-        self.file.commit()
+    pub(crate) fn commit_unlocked(self) -> Result<()> {
+        self.into_file()?.commit()
+    }
+
+    fn into_file(mut self) -> Result<AtomicFile> {
+        self.lay_out()?.write_to(&mut self.file).map_err(Error::io(self.file.destination()))?;
+        self.file.sync().map(|()| self.file)
     }
 
     /// Its rows so far, in a file with no name.
