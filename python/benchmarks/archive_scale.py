@@ -24,7 +24,11 @@ def write_gallery(path: Path, seed: int, model: dict[str, int | str]) -> None:
     rows = np.random.default_rng(seed).random((ROWS_IN_A_FILE, int(model["dimension"])), np.float32) - 0.5
     sources = [f"clip{seed}.mp4#frame={row + 1}&id={row // ROWS_OF_A_TRACK}&box=1,1,40,90" for row in range(len(rows))]
     details = np.full((len(rows), 8), ABSENT)
-    details[:, 1], details[:, 2], details[:, 5] = 0, np.arange(len(rows)) * 10**9, np.arange(len(rows)) // ROWS_OF_A_TRACK
+    details[:, 1], details[:, 2], details[:, 5] = (
+        0,
+        np.arange(len(rows)) * 10**9,
+        np.arange(len(rows)) // ROWS_OF_A_TRACK,
+    )
     tensors = {
         "embeddings": rows / np.linalg.norm(rows, axis=1, keepdims=True),
         "sources": np.frombuffer("".join(sources).encode(), np.uint8),
@@ -39,7 +43,9 @@ def write_gallery(path: Path, seed: int, model: dict[str, int | str]) -> None:
 def search(archive: Path) -> tuple[float, float]:
     """Seconds, and the most megabytes of anonymous memory that were seen."""
     start, most = time.perf_counter(), 0.0
-    with subprocess.Popen([ENGINE, "search", archive, QUERY, "--device", "cpu"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [ENGINE, "search", archive, QUERY, "--device", "cpu"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
         while process.poll() is None:
             resident, shared = map(int, Path(f"/proc/{process.pid}/statm").read_text().split()[1:3])
             most = max(most, (resident - shared) * os.sysconf("SC_PAGE_SIZE") / 1e6)
@@ -50,7 +56,9 @@ def search(archive: Path) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--distinct", type=int, default=100, help="the other files are links, so that all stay in the cache")
+    parser.add_argument(
+        "--distinct", type=int, default=100, help="the other files are links, so that all stay in the cache"
+    )
     parser.add_argument("--turns", type=int, default=3)
     arguments = parser.parse_args()
     model = json.loads(subprocess.run([ENGINE, "info", "--json"], check=True, capture_output=True).stdout)
@@ -66,7 +74,8 @@ def main() -> None:
         os.sync()
         turns = [(search(small), search(large)) for _ in range(arguments.turns)]
     for rows, runs in zip(("one", "ten"), zip(*turns, strict=True), strict=True):
-        print(f"{rows} million rows: {statistics.median(run[0] for run in runs):.2f} s, {max(run[1] for run in runs):.0f} MB")
+        seconds, megabytes = zip(*runs, strict=True)
+        print(f"{rows} million rows: {statistics.median(seconds):.2f} s, {max(megabytes):.0f} MB")
     print(f"ratio {statistics.median(ten[0] / one[0] for one, ten in turns):.1f}")
 
 

@@ -51,7 +51,9 @@ def market(folder: Path, model: Path, scratch: Path, draws: int, embeddings: Pat
     rows, fingerprint = np.load(embeddings), json.loads(run("info", model, "--json"))["fingerprint"]
     people = np.array([int(path.name[:4]) for path in paths])
     # A track for each person and camera.
-    tracked = np.array([f"c{path.name[6]}.mp4#frame={row + 1}&id={people[row]}&box=1,1,9,9" for row, path in enumerate(paths)])
+    tracked = np.array(
+        [f"c{path.name[6]}.mp4#frame={row + 1}&id={people[row]}&box=1,1,9,9" for row, path in enumerate(paths)]
+    )
     loose, results = np.array([path.name for path in paths]), []
     for draw in range(draws):
         chosen = random.Random(draw).sample(sorted(set(people)), FORGOTTEN)
@@ -98,7 +100,9 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="Market-1501, or vtest.avi with gt.txt and people.txt")
     parser.add_argument("model", type=Path)
     parser.add_argument("--draws", type=int, default=3, help="of the people to forget")
-    parser.add_argument("--embeddings", type=Path, help="an .npy of Market's queries and labelled gallery, to save time")
+    parser.add_argument(
+        "--embeddings", type=Path, help="an .npy of Market's queries and labelled gallery, to save time"
+    )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.data == "pets":

@@ -77,11 +77,10 @@ def main() -> None:
 
     network = {batch: network_ms(flags, batch) for batch in {batch for _, batch in delays}}
     beyond = sorted(delay - network[batch] for delay, batch in delays[WARM_UP_FRAMES:])
+    usual, high, early = statistics.median(beyond), beyond[len(beyond) * 19 // 20], memory[len(memory) // 10]
     print(f"median delay {statistics.median(delay for delay, _ in delays):.1f} ms")
-    print(
-        f"beyond the network: median {statistics.median(beyond):.1f} ms, 95% within {beyond[len(beyond) * 19 // 20]:.1f}"
-    )
-    print(f"resident memory {memory[len(memory) // 10]:.1f} MB a tenth of the way, and {memory[-1]:.1f} MB at the end")
+    print(f"beyond the network: median {usual:.1f} ms, 95% within {high:.1f}")
+    print(f"resident memory {early:.1f} MB a tenth of the way, and {memory[-1]:.1f} MB at the end")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 from functools import cache
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -12,6 +13,10 @@ from reid_train.figures import draw_people
 WIDTH, HEIGHT = 400, 144
 
 needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs the ffmpeg program")
+
+
+def names_in(folder):
+    return sorted(path.name for path in Path(folder).iterdir())
 
 
 @cache

@@ -7,11 +7,12 @@ import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 from reranking import reranked_distances
-from scenes import cast, encode, film, needs_ffmpeg
+from scenes import cast, encode, film, names_in, needs_ffmpeg
 from test_boxes import Page
 from test_centre import version_of
 
@@ -123,7 +124,17 @@ def test_info_says_what_there_is(tool, site):
 
 
 def test_other_outputs_get_the_camera_and_the_time(tool, model, site):
-    flags = ["yard/clip.mkv", "--boxes", "yard/boxes.txt", "--camera", "yard", "--start", "2026-03-01T09:00Z", "--fps", 4]
+    flags = [
+        "yard/clip.mkv",
+        "--boxes",
+        "yard/boxes.txt",
+        "--camera",
+        "yard",
+        "--start",
+        "2026-03-01T09:00Z",
+        "--fps",
+        4,
+    ]
     last = tool.records(model, *flags)[-1]
     assert (last["frame"], last["camera"], last["time"]) == (4, "yard", "2026-03-01T09:00:00.750Z")
     for _ in range(2):
@@ -137,12 +148,12 @@ def test_expire_drops_old_rows_and_empty_files(tool, site):
     before = rows_in(tool, "archive")
     flags = ["gallery", "expire", "archive", "--before", "2026-03-01T09:00:05Z"]
     assert tool.json(*flags, "--dry-run") == {"dropped": 4, "rows": 10} and rows_in(tool, "archive") == before
-    untouched = os.stat("archive/march/yard.safetensors")
+    untouched = Path("archive/march/yard.safetensors").stat()
     assert tool.json(*flags)["dropped"] == 4
     assert rows_in(tool, "archive") == [row for row in before if row["time"] > "2026-03-01T09:00:05"]
-    assert os.stat("archive/march/yard.safetensors").st_ino == untouched.st_ino
+    assert Path("archive/march/yard.safetensors").stat().st_ino == untouched.st_ino
     tool.run("gallery", "expire", "archive", "--older-than", "1s", "--camera", "gate")
-    assert os.listdir("archive/march") == ["yard.safetensors"]
+    assert names_in("archive/march") == ["yard.safetensors"]
     assert "give it a unit" in tool.run("gallery", "expire", "archive", "--older-than", "30", status=2).stderr
 
 
@@ -155,7 +166,9 @@ def test_rows_with_no_time_keep_their_own_ages_when_appended(tool, model, figure
     assert version_of(gallery) == "1" and [row["source"] for row in rows_in(tool, gallery)] == [*map(str, figures[:5])]
     assert tool.json("gallery", "expire", gallery, "--older-than", "30d") == {"dropped": 2, "rows": 5}
     assert "another model" in tool.run("embed", figures[0], *append[2:], status=2).stderr
-    assert ".safetensors gallery" in tool.run("embed", figures[0], "--append", "-o", tmp_path / "a.npy", status=2).stderr
+    assert (
+        ".safetensors gallery" in tool.run("embed", figures[0], "--append", "-o", tmp_path / "a.npy", status=2).stderr
+    )
 
 
 def test_writers_that_append_at_once_lose_nothing(tool, model, figures, tmp_path):
@@ -172,10 +185,10 @@ def test_merge_keeps_every_row_and_every_visit(tool, search, site):
 
     rows, found = without_files(rows_in(tool, "archive")), without_files(search())
     merge = ["gallery", "merge", "archive", "-o", "archive/all.safetensors"]
-    assert tool.json(*merge, "--dry-run") == {"rows": 10, "repeated": 0} and os.listdir("archive") == ["march"]
+    assert tool.json(*merge, "--dry-run") == {"rows": 10, "repeated": 0} and names_in("archive") == ["march"]
     tool.run(*merge)
     assert without_files(search()) == found
-    assert tool.json(*merge, "--remove-inputs") == {"rows": 10, "repeated": 10} and os.listdir("archive/march") == []
+    assert tool.json(*merge, "--remove-inputs") == {"rows": 10, "repeated": 10} and names_in("archive/march") == []
     assert without_files(rows_in(tool, "archive")) == rows and without_files(search()) == found
 
 
@@ -192,7 +205,7 @@ def test_merge_refuses_what_cannot_be_one_gallery(tool, site, model):
 
 def test_reindex_equals_embedding_again_and_loses_nothing_in_silence(tool, search, site, model):
     before, common = rows_in(tool, "archive"), ["-m", model, "--device", "cpu"]
-    os.rename("yard/clip.mkv", "away.mkv")
+    Path("yard/clip.mkv").rename("away.mkv")
     result = tool.run("gallery", "reindex", "archive", *common, "--json", status=1)
     assert json.loads(result.stdout)["missing"] == [
         {"source": "yard/clip.mkv", "rows": 4, "error": "its file cannot be found"}
@@ -205,7 +218,7 @@ def test_reindex_equals_embedding_again_and_loses_nothing_in_silence(tool, searc
     for row in before[::3]:
         assert search("-m", model, query=row["source"])[0]["similarity"] == pytest.approx(1, abs=1e-6)
 
-    os.remove("yard/clip.mkv")
+    Path("yard/clip.mkv").unlink()
     tool.run("gallery", "reindex", "archive", "-o", "new", "--device", "cpu", status=1)
     assert [row["source"] for row in rows_in(tool, "new")] == [row["source"] for row in before[:6]]
     assert rows_in(tool, "archive") == before
@@ -223,13 +236,17 @@ def test_reindex_equals_embedding_again_and_loses_nothing_in_silence(tool, searc
 def test_a_kill_loses_no_row(tool, pristine, model, tmp_path, command):
     """It is killed as soon as each further change to the folder shows."""
     words = [tool.path, *command.split(), *[model] * command.endswith("-m")]
-    needed = {row["source"] for row in rows_in(tool, pristine / "archive") if "expire" not in command or row["time"] > "2026-03-01T09:00:05"}
+    needed = {
+        row["source"]
+        for row in rows_in(tool, pristine / "archive")
+        if "expire" not in command or row["time"] > "2026-03-01T09:00:05"
+    }
     for changes in range(1, 7):
         site = shutil.copytree(pristine, tmp_path / str(changes), ignore=shutil.ignore_patterns("frames"))
         with subprocess.Popen(words, cwd=site, stderr=subprocess.DEVNULL) as process:
             seen = []
             while len(seen) <= changes and process.poll() is None:
-                names = os.listdir(site / "archive") + os.listdir(site / "archive/march")
+                names = names_in(site / "archive") + names_in(site / "archive/march")
                 seen += [names] * (seen[-1:] != [names])
             process.send_signal(signal.SIGKILL)
         assert {row["source"] for row in rows_in(tool, site / "archive")} >= needed
@@ -250,7 +267,10 @@ def test_reranking_equals_the_papers_equations(tool, model, tmp_path):
 
     tool.run("embed", *gallery, *common, "-o", tmp_path / "gallery.safetensors")
     found, plain = (
-        [match["source"] for match in tool.json("search", tmp_path / "gallery.safetensors", queries[0], *common, *flags)["matches"]]
+        [
+            match["source"]
+            for match in tool.json("search", tmp_path / "gallery.safetensors", queries[0], *common, *flags)["matches"]
+        ]
         for flags in (["--rerank"], [])
     )
     expected = reranked_distances(np.r_[rows[:1], rows[len(queries) :]])[0, 1:].argsort()[:10]

@@ -1,13 +1,12 @@
 """An operator's request to forget someone, and the ways in which it could fail open. The model is the starter."""
 
 import json
-import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from scenes import cast, film, needs_ffmpeg
+from scenes import cast, film, names_in, needs_ffmpeg
 from test_archive import rows_in
 from test_boxes import Page
 from test_centre import version_of
@@ -61,7 +60,7 @@ def test_every_enrolled_picture_is_matched_unless_one_mean_is_asked_for(forget, 
     pictures = ["person0/0.png", "person1/0.png"]
     forget("add", "them", *pictures, "--threshold", 0.9)
     assert suppressed(*pictures, "person2/0.png") == pictures and version_of("policy") == "2"
-    os.remove("policy")
+    Path("policy").unlink()
     forget("add", "them", *pictures, "--threshold", 0.9, "--one-mean")
     assert suppressed(*pictures) == [] and version_of("policy") == "1"
     forget("upgrade")
@@ -72,14 +71,15 @@ def test_a_track_goes_whole(tool, forget, suppressed):
     forget("add", "them", "person0/0.png", "--threshold", 0.99)
     boxes = ["frames", "--boxes", "boxes.txt"]
     assert sorted(suppressed(*boxes, "--save-crops", "crops")) == [1] * 12 + [4] * 4
-    assert {name.split("_")[1] for name in os.listdir("crops")} == {"id2", "id3"}
+    assert {name.split("_")[1] for name in names_in("crops")} == {"id2", "id3"}
     # The fifth match is in the tenth frame.
     assert suppressed(*boxes, "--live").count(1) == 5 + 2
-    Path("loose.txt").write_text("".join(f"{row.split(',')[0]},-1,{row.split(',', 2)[2]}" for row in open("boxes.txt")))
+    rows = Path("boxes.txt").read_text().splitlines(keepends=True)
+    Path("loose.txt").write_text("".join(f"{row.split(',')[0]},-1,{row.split(',', 2)[2]}" for row in rows))
     assert len(suppressed("frames", "--boxes", "loose.txt")) == 8
     assert json.loads(forget("purge", "archive", "--json").stdout)["dropped"] == 16
 
-    os.remove("policy")
+    Path("policy").unlink()
     forget("add", "them", "person0/0.png", "--threshold", 0.99, "--one-mean")
     assert sorted(suppressed(*boxes)) == [1] * 6 + [4] * 2
 
@@ -103,7 +103,7 @@ def test_adding_a_person_never_raises_anothers_threshold(forget, suppressed):
 
 def test_low_recall_is_a_warning_unless_a_least_recall_is_given(forget, suppressed):
     flags = ["them", "person0/0.png", "person1/0.png", "person2/0.png", "--threshold", 0.9]
-    assert "refused" in forget("add", *flags, "--min-recall", 0.5, status=2).stderr and not os.path.exists("policy")
+    assert "refused" in forget("add", *flags, "--min-recall", 0.5, status=2).stderr and not Path("policy").exists()
     warning = forget("add", *flags).stderr
     assert "only 0% of the pictures" in warning and "more pictures" in warning
     assert suppressed("person0/0.png") == ["person0/0.png"]
@@ -129,7 +129,19 @@ def test_a_recording_is_judged_by_the_policy_as_it_is_at_the_end(tool, forget):
     forget("add", "someone", "person7/0.png", "--threshold", 0.99)
     raw = ["ffmpeg", "-v", "error", "-i", "frames/%04d.png", "-f", "image2pipe", "-c:v", "ppm", "-"]
     frames = subprocess.check_output(raw)
-    command = [tool.path, "embed", "-", "--boxes", "boxes.txt", "--batch=1", "--forget", "policy", "-o", "rows.npy", *CPU]
+    command = [
+        tool.path,
+        "embed",
+        "-",
+        "--boxes",
+        "boxes.txt",
+        "--batch=1",
+        "--forget",
+        "policy",
+        "-o",
+        "rows.npy",
+        *CPU,
+    ]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as running:
         # A pipe holds less than a frame, so nearly all have been read when this returns.
         running.stdin.write(frames[:-1000]), running.stdin.flush()
@@ -153,7 +165,7 @@ def test_a_live_run_follows_the_policy_both_ways(tool, forget):
         assert is_suppressed(4)
         forget("remove", "them")
         assert not is_suppressed(6)
-        os.remove("policy")
+        Path("policy").unlink()
         output, errors = running.communicate("8,-1,9,9,64,128\n")
     assert (running.returncode, output) == (1, "") and "policy: No such file" in errors
 
@@ -174,10 +186,10 @@ def test_a_policy_covers_its_models_domains_and_refuses_later_ones(tool, forget,
     forget("migrate", *site)
     assert suppressed(*in_yard) == ["person0/0.png"] and listing(forget)["revision"] == 2
 
-    os.remove("site.safetensors"), adapt("gate", others[:1] * 4, [])
+    Path("site.safetensors").unlink(), adapt("gate", others[:1] * 4, [])
     in_gate = ["embed", "person0/0.png", *site, "--domain", "gate", "--forget", "policy", *CPU]
     assert "as it is now" in tool.run(*in_gate, status=2).stderr
-    os.remove("policy"), forget("add", "them", "person0/0.png", "--threshold", 0.9, "--one-mean")
+    Path("policy").unlink(), forget("add", "them", "person0/0.png", "--threshold", 0.9, "--one-mean")
     assert "does not say which domain" in tool.run(*in_gate).stderr
 
 
@@ -187,7 +199,7 @@ def test_kept_pictures_are_private_and_enrol_people_for_a_new_model(tool, forget
     assert "forget migrate" in tool.run("embed", "person0", "-m", model, "--forget", "policy", status=2).stderr
     migrate = ["migrate", "-m", model, "--threshold", 0.9999]
     assert "give -o" in forget(*migrate, status=2).stderr
-    assert '["first"]' in forget(*migrate, "-o", "new", status=2).stderr and not os.path.exists("new")
+    assert '["first"]' in forget(*migrate, "-o", "new", status=2).stderr and not Path("new").exists()
 
     forget("remove", "first"), forget("add", "first", "person0/0.png", "--keep-pictures")
     shutil.move("person0", "gone")

@@ -3,12 +3,12 @@
 import csv
 import io
 import json
-import os
 import shutil
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
-from scenes import cast, encode, film, needs_ffmpeg
+from scenes import cast, encode, film, names_in, needs_ffmpeg
 from test_boxes import Page
 
 GATE = [(0, 1, 0, range(1, 5)), (1, 2, 2, range(1, 5)), (2, 3, 1, range(20, 24)), (0, 4, 3, range(21, 25))]
@@ -93,7 +93,7 @@ def test_people_are_remembered_between_runs_until_their_time_is_up(identify, sit
 
 def test_a_mistyped_frame_does_not_have_everyone_forgotten(identify, site, tmp_path):
     frames, boxes = site["yard"].split(":/")
-    (tmp_path / "typo.txt").write_text(open(f"/{boxes}").read() + "4000000000,9,1,1,64,128\n")
+    (tmp_path / "typo.txt").write_text(Path(f"/{boxes}").read_text() + "4000000000,9,1,1,64,128\n")
     flags = ["--people", "people.safetensors", *THRESHOLD]
     assert "there is no frame 4000000000" in identify(f"yard={frames}:typo.txt", *flags, status=1).stderr
     assert "0 new people" in identify(f"yard={site['yard']}", *flags).stderr
@@ -148,4 +148,4 @@ def test_mistakes_are_refused_and_change_nothing(tool, identify, site, model, tm
     ]:
         assert words in identify(*arguments, status=2).stderr
     assert {path: path.read_bytes() for path in before} == before
-    assert len([name for name in os.listdir(tmp_path) if not name.startswith(".")]) == len(before)
+    assert len([name for name in names_in(tmp_path) if not name.startswith(".")]) == len(before)

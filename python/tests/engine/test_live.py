@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scenes import encode, film, needs_ffmpeg
+from scenes import encode, film, names_in, needs_ffmpeg
 
 pytestmark = needs_ffmpeg
 PATIENCE = 60
@@ -179,7 +179,7 @@ def test_a_camera_that_never_starts_changes_nothing(tool, model, tmp_path):
     os.mkfifo(tmp_path / "camera.fifo")
     flags = ["--boxes", "-", "--live", "--stall-timeout", "0.2", "-o", "rows.jsonl", "-m", model, "--device", "cpu"]
     result = tool.run("embed", "camera.fifo", *flags, input="1,1,1,1,9,9\n", cwd=tmp_path, status=2)
-    assert "camera.fifo: it has stalled" in result.stderr and os.listdir(tmp_path) == ["camera.fifo"]
+    assert "camera.fifo: it has stalled" in result.stderr and names_in(tmp_path) == ["camera.fifo"]
 
 
 def test_bad_and_late_lines_fail_alone(tool, model, clip, expected):
