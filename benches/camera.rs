@@ -4,12 +4,15 @@
 //! turns.
 //! `REID_BENCH_DEVICE` names the device.
 
+#![expect(deprecated, reason = "the engine's steps and their times are exported for this")]
+
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
+use reid_engine::internal::synthetic;
 use reid_engine::{
     BoundingBox, Colour, ColourMatrix, ColourRange, Crop, Engine, EngineOptions, Frame, Image, Layout, Model,
-    PixelFormat, Result, Service, ServiceOptions, synthetic,
+    PixelFormat, Result, Service, ServiceOptions,
 };
 
 const WIDTH: usize = 1920;

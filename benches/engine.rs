@@ -1,9 +1,12 @@
 //! `cfd-r50` as a whole and operator by operator, on the device that `REID_BENCH_DEVICE` names (`auto` by default).
 
+#![expect(deprecated, reason = "the engine's steps and their times are exported for this")]
+
 use std::time::Duration;
 
 use criterion::{Criterion, Throughput};
-use reid_engine::{Crop, Engine, EngineOptions, Image, PixelFormat, synthetic};
+use reid_engine::internal::synthetic;
+use reid_engine::{Crop, Engine, EngineOptions, Image, PixelFormat};
 
 const BATCHES: [usize; 2] = [1, 8];
 

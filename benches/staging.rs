@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use reid_engine::internal::synthetic;
 use reid_engine::{
-    Crop, Device, Engine, EngineOptions, Image, Layout, PinnedBuffer, PixelFormat, Plane, Region, Result, synthetic,
+    Crop, Device, Engine, EngineOptions, Image, Layout, PinnedBuffer, PixelFormat, Plane, Region, Result,
 };
 
 const WIDTH: usize = 1920;

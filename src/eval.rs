@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use rayon::prelude::*;
 
-use crate::rerank::Neighbourhoods;
+use crate::gallery::rerank::Neighbourhoods;
 use crate::similarity::similarity;
 
 /// Queries that share one pass over the gallery.

@@ -2,7 +2,8 @@
 //!
 //! ```
 //! use reid_engine::explain::Explainer;
-//! use reid_engine::{Crop, Image, PixelFormat, synthetic};
+//! use reid_engine::internal::synthetic;
+//! use reid_engine::{Crop, Image, PixelFormat};
 //!
 //! let (model, pixels) = (synthetic::narrow_model()?, synthetic::picture(0, 64, 128));
 //! let mut explainer = Explainer::new(&model, Some(1))?;

@@ -10,7 +10,7 @@
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let folder = tempfile::tempdir()?;
 //! # std::env::set_current_dir(&folder)?;
-//! # let stand_in = reid_engine::synthetic::narrow_model()?;
+//! # let stand_in = reid_engine::internal::synthetic::narrow_model()?;
 //! # stand_in.save("cfd-r50.safetensors")?;
 //! # Gallery::new(&stand_in).save("gallery.safetensors")?;
 //! # let pixels = vec![0; 1920 * 1080 * 3];
@@ -38,15 +38,19 @@ mod calibration;
 mod centre;
 mod container;
 mod counters;
+mod deprecated;
 mod engine;
 mod error;
 pub mod eval;
 pub mod explain;
+mod file_stamp;
 mod foreign;
 mod gallery;
 #[cfg(feature = "hub")]
 pub mod hub;
 mod identities;
+#[doc(hidden)]
+pub mod internal;
 mod likeness;
 mod loading;
 mod model;
@@ -54,28 +58,28 @@ pub mod onnx;
 mod pixels;
 mod plan;
 mod policy;
-mod rerank;
 mod service;
 mod similarity;
 mod site_sample;
+pub mod source;
 mod strangers;
-pub mod synthetic;
 mod system;
-pub mod unix_time;
 mod views;
 
 pub use adapt::{Adaptation, MIN_ADAPT_CROPS, adapt};
 pub use archive::{Archive, Traversal};
-pub use atomic_file::AtomicFile;
 pub use backend::MAX_BATCH;
 pub use backend::cuda::{Gpu, KernelReport, PinnedBuffer, check_kernels};
-pub use backend::measure::{Peak, StepInfo, TunedBatch, Tuning};
+pub use backend::measure::{TunedBatch, Tuning};
 pub use calibration::Calibration;
 pub use counters::Counters;
+#[allow(deprecated)]
+pub use deprecated::{AtomicFile, StepInfo, synthetic};
 pub use engine::{BoundingBox, Device, Embeddings, Engine, EngineOptions, Frame, MAX_THREADS, Rejection};
 pub use error::{Error, FormatError, Result};
+pub use file_stamp::FileStamp;
 pub use gallery::{
-    Details, FileStamp, Filter, Found, Gallery, GalleryWriter, Match, Merge, Purge, Removal, Row, Search, VisitKey,
+    Details, Filter, Found, Gallery, GalleryWriter, Match, Merge, Purge, Removal, Row, Search, VisitKey,
 };
 pub use identities::{Identities, Identity, IdentityOptions, IdentityStatistics, Sighting, Visit};
 pub use likeness::Likeness;

@@ -9,9 +9,9 @@ use rayon::prelude::*;
 
 use crate::error::{Error, Result};
 use crate::gallery::Gallery;
+use crate::internal::unix_time;
 use crate::policy::{Policy, TrackVote};
 use crate::similarity::similarity;
-use crate::unix_time;
 
 const PAIRS: usize = 200_000;
 /// A crop is compared with several pictures, so a single pair of strangers may match only this share of the rate.

@@ -1,13 +1,14 @@
 //! A fault on the GPU ends CUDA for its whole process, so this test has a process of its own.
 
+#![expect(deprecated, reason = "the engine's steps and their times are exported for this")]
+
 mod common;
 
 use common::{Picture, embed, narrow, rows_of};
 use cudarc::driver::{CudaContext, LaunchConfig};
 use cudarc::nvrtc::Ptx;
-use reid_engine::{
-    BoundingBox, Device, Engine, EngineOptions, Error, Frame, Gallery, Policy, Service, ServiceOptions, synthetic,
-};
+use reid_engine::internal::synthetic;
+use reid_engine::{BoundingBox, Device, Engine, EngineOptions, Error, Frame, Gallery, Policy, Service, ServiceOptions};
 
 const TRAP: &str = ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry fail()\n{\ntrap;\n}\n";
 

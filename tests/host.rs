@@ -1,5 +1,7 @@
 //! The engine inside someone else's CUDA program. The tests take turns, because each acts on the whole device.
 
+#![expect(deprecated, reason = "the engine's steps and their times are exported for this")]
+
 mod common;
 
 use std::ptr::null_mut;

@@ -1,5 +1,7 @@
 //! What the fuzz targets share. Their inputs are real files, so a finding can be given straight to `reid-engine`.
 
+#![expect(deprecated, reason = "the engine's steps and their times are exported for this")]
+
 pub mod container;
 pub mod graph;
 pub mod protobuf;
@@ -9,7 +11,8 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use fastrand::Rng;
-use reid_engine::{Crop, Device, Engine, EngineOptions, Image, Model, PixelFormat, Policy, synthetic};
+use reid_engine::internal::synthetic;
+use reid_engine::{Crop, Device, Engine, EngineOptions, Image, Model, PixelFormat, Policy};
 use serde_json::Value;
 use tempfile::TempDir;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Engine;
 use crate::error::{Error, Result};
-use crate::gallery::FileStamp;
+use crate::file_stamp::FileStamp;
 use crate::policy::Policy;
 
 impl Engine {

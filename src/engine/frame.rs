@@ -29,7 +29,7 @@ impl BoundingBox {
     }
 
     /// The area that two boxes share, as a share of the area that they cover.
-    pub(crate) fn overlap(self, other: Self) -> f32 {
+    pub fn overlap(self, other: Self) -> f32 {
         let size = |area: Self| (area.right - area.left) * (area.bottom - area.top);
         let width = self.right.min(other.right) - self.left.max(other.left);
         let shared = width.max(0.0) * (self.bottom.min(other.bottom) - self.top.max(other.top)).max(0.0);

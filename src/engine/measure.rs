@@ -10,11 +10,15 @@ use crate::pixels::Crop;
 
 impl Engine {
     /// The planned steps, in the order that they run.
+    #[doc(hidden)]
+    #[deprecated = "it was exported only for `reid-engine bench`"]
     pub fn steps(&self) -> &[StepInfo] {
         &self.steps
     }
 
     /// Runs one of the [`steps`](Self::steps) by itself for `batch` images, on whatever the last call left behind.
+    #[doc(hidden)]
+    #[deprecated = "it was exported only for `reid-engine bench`"]
     pub fn time_step(&mut self, step: usize, batch: usize) -> Result<Duration> {
         if step >= self.steps.len() {
             return Err(Error::InvalidInput(format!("there is no step {step}: the plan has {}", self.steps.len())));
@@ -24,12 +28,15 @@ impl Engine {
     }
 
     /// Runs the network alone for `batch` images, on whatever the last call left behind: no resizing and no transfers.
+    #[doc(hidden)]
+    #[deprecated = "it was exported only for `reid-engine bench`"]
     pub fn time_network(&mut self, batch: usize) -> Result<Duration> {
         self.check_batch(batch)?;
         self.executor.backend.time_network(batch)
     }
 
     /// Does only the host's share of embedding a batch on a GPU: it lays the crops out for their upload.
+    #[doc(hidden)]
     pub fn time_staging(&mut self, crops: &[Crop]) -> Result<Duration> {
         self.check_batch(crops.len())?;
         let jobs: Vec<_> = crops.iter().map(|&crop| Job { crop, domain_row: 0 }).collect();
@@ -38,6 +45,7 @@ impl Engine {
 
     /// Measures the most that the device can multiply and copy. It takes under a second, and on a GPU sixteen times
     /// the size of its L2 cache.
+    #[doc(hidden)]
     pub fn measure_peak(&mut self) -> Result<Peak> {
         self.executor.backend.peak()
     }

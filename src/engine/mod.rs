@@ -18,7 +18,7 @@ use self::options::Forgetting;
 pub use self::options::{Device, EngineOptions, MAX_THREADS};
 use crate::backend::measure::StepInfo;
 use crate::error::{Error, Result};
-use crate::gallery::FileStamp;
+use crate::file_stamp::FileStamp;
 use crate::model::Model;
 use crate::pixels::Crop;
 use crate::plan::Plan;

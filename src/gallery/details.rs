@@ -1,11 +1,11 @@
 //! What a row may say beside its source, and the numbers that stand for it in a file.
 
 use std::ops::RangeInclusive;
-use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::centre::Centre;
 use crate::error::{Error, FormatError, Result};
+use crate::file_stamp::FileStamp;
 
 /// The most cameras that one gallery names, and the most means that its rows were centred on.
 pub(super) const MAX_CAMERAS: usize = 4096;
@@ -33,23 +33,6 @@ impl Details<'_> {
     /// The times that the row stands for.
     pub fn span(&self) -> Option<RangeInclusive<SystemTime>> {
         self.visit.or(self.time.map(|time| [time; 2])).map(|[first, last]| first..=last)
-    }
-}
-
-/// Tells whether a file has been changed or swapped for another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct FileStamp {
-    /// Its length in bytes.
-    pub size: u64,
-    /// When it was last changed.
-    pub modified: SystemTime,
-}
-
-impl FileStamp {
-    /// There is none for a pipe, or for a file that cannot be looked at.
-    pub fn of(path: &Path) -> Option<Self> {
-        let metadata = path.metadata().ok().filter(|metadata| metadata.is_file())?;
-        Some(Self { size: metadata.len(), modified: metadata.modified().ok()? })
     }
 }
 

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use super::{Details, FileStamp, Gallery, Row};
+use super::{Details, Gallery, Row};
 use crate::error::{Error, Result};
-use crate::rerank::Neighbourhoods;
+use crate::file_stamp::FileStamp;
+use crate::gallery::rerank::Neighbourhoods;
 
 /// How many of the best results are re-ranked.
 const RERANKED: usize = 1000;

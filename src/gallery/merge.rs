@@ -9,6 +9,7 @@ use super::purge::Rewrite;
 use super::{Gallery, GalleryWriter, Removal, Row};
 use crate::atomic_file::{lock_briefly, remove_with_lock};
 use crate::error::{Error, Result};
+use crate::file_stamp::FileStamp;
 use crate::policy::Policy;
 
 /// What merging did, or would do.
@@ -77,7 +78,7 @@ impl Merge {
         let _lock = lock_briefly(output)?;
         loop {
             let inputs = Self::sources(inputs, output);
-            let stamps = || inputs.iter().map(|path| super::FileStamp::of(path)).collect::<Vec<_>>();
+            let stamps = || inputs.iter().map(|path| FileStamp::of(path)).collect::<Vec<_>>();
             let (before, (merge, writer)) = (stamps(), join(output, Self::galleries(&inputs, output), false)?);
             // An input that was purged meanwhile must not come back through the output.
             if stamps() == before {

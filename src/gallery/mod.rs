@@ -5,6 +5,7 @@ mod file;
 mod find;
 mod merge;
 mod purge;
+pub(crate) mod rerank;
 mod row;
 mod rows;
 mod scan;
@@ -15,8 +16,8 @@ use std::sync::{Mutex, PoisonError};
 
 use rayon::prelude::*;
 
+pub use self::details::Details;
 use self::details::Legend;
-pub use self::details::{Details, FileStamp};
 pub(crate) use self::find::Results;
 pub use self::find::{Filter, Found, Search};
 pub use self::merge::Merge;

@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::time::SystemTime;
 
-use super::{Details, FileStamp};
+use super::Details;
+use crate::source::Place;
 
 /// A folder's frames are files of these kinds.
 const PICTURES: [&str; 5] = ["jpg", "jpeg", "png", "bmp", "webp"];
@@ -37,15 +38,13 @@ pub(crate) struct Clip<'a> {
 pub struct VisitKey<'a>(Clip<'a>, i64, Option<[SystemTime; 2]>);
 
 impl<'a> Row<'a> {
-    /// Its file, frame and track, if its source is as the command line writes a box's: `FILE#frame=12&id=3&box=...`.
-    fn label(&self) -> Option<(&'a Path, u64, i64)> {
-        let (file, rest) = self.source.rsplit_once("#frame=")?;
-        let (frame, rest) = rest.split_once("&id=")?;
-        Some((file.as_ref(), frame.parse().ok()?, rest.split('&').next()?.parse().ok()?))
+    /// Its file and its box, if its source is a box's.
+    fn label(&self) -> Option<(&'a Path, Place)> {
+        Place::from_label(self.source).map(|(file, place)| (file.as_ref(), place))
     }
 
     pub(crate) fn frame(&self) -> Option<u64> {
-        self.label().map(|(_, frame, _)| frame)
+        self.label().map(|(_, place)| place.frame as u64)
     }
 
     pub(crate) fn clip(&self) -> Clip<'a> {
@@ -58,7 +57,7 @@ impl<'a> Row<'a> {
 
     /// Its tracker's id, from its details or else from its source. An id below 0 is no track.
     pub fn track(&self) -> Option<i64> {
-        self.details.track.or_else(|| self.label().map(|(.., id)| id)).filter(|&id| id >= 0)
+        self.details.track.or_else(|| self.label().map(|(_, place)| place.id)).filter(|&id| id >= 0)
     }
 
     /// Tells its [track](Self::track) from those with the same id in other clips of its gallery.
@@ -69,12 +68,5 @@ impl<'a> Row<'a> {
     /// When its picture was taken or, if that is not known, when it was first stored.
     pub fn age(&self) -> Option<SystemTime> {
         self.details.time.or(self.embedded_before)
-    }
-}
-
-impl FileStamp {
-    /// Whether the file may no longer show what was embedded from it. `then` is the stamp that was stored, if any was.
-    pub fn has_changed(self, then: Option<Self>, embedded_before: Option<SystemTime>) -> bool {
-        then.map_or(embedded_before.is_some_and(|embedded| self.modified > embedded), |then| then != self)
     }
 }

@@ -121,7 +121,7 @@ struct Feed {
 /// use reid_engine::{Identities, IdentityOptions, Sighting};
 ///
 /// # fn main() -> reid_engine::Result<()> {
-/// # let model = reid_engine::synthetic::narrow_model()?;
+/// # let model = reid_engine::internal::synthetic::narrow_model()?;
 /// # let mut embedding = vec![0.0; model.dimension()];
 /// # embedding[0] = 1.0;
 /// let mut identities = Identities::new(&model, &IdentityOptions::default().threshold(0.6).evidence(1))?;

@@ -7,7 +7,7 @@ pub(crate) mod graph;
 mod parameters;
 #[cfg(test)]
 pub(crate) mod random;
-mod schema;
+pub(crate) mod schema;
 mod validate;
 mod writer;
 

@@ -30,7 +30,11 @@ pub struct Preprocessing {
 
 impl Preprocessing {
     /// The names that [`preset`](Self::preset) takes.
-    pub const PRESETS: [&str; 6] = ["torchreid", "fast-reid", "transreid", "tao", "youtu", OPENVINO_RETAIL];
+    pub const PRESET_NAMES: &[&str] = &["torchreid", "fast-reid", "transreid", "tao", "youtu", OPENVINO_RETAIL];
+
+    /// The first four of them. The length is part of its type, so it cannot grow.
+    #[deprecated = "`PRESET_NAMES` has them all"]
+    pub const PRESETS: [&str; 4] = ["torchreid", "fast-reid", "tao", "youtu"];
 
     /// What a project's own exports expect, channel order included.
     pub fn preset(name: &str) -> Result<Self> {
@@ -41,7 +45,12 @@ impl Preprocessing {
             "tao" => (IMAGENET_MEAN, [0.226; 3], ResizeFilter::PillowBilinear),
             "youtu" => (IMAGENET_MEAN, IMAGENET_STD, ResizeFilter::OpencvLinear),
             OPENVINO_RETAIL => ([0.0; 3], RAW_STD, ResizeFilter::OpencvLinear),
-            _ => return Err(Error::InvalidInput(format!("{name:?} is not one of the presets {:?}", Self::PRESETS))),
+            _ => {
+                return Err(Error::InvalidInput(format!(
+                    "{name:?} is not one of the presets {:?}",
+                    Self::PRESET_NAMES
+                )));
+            }
         };
         Ok(Self { mean: Some(mean), std: Some(std), resize: Some(resize), is_bgr: name == OPENVINO_RETAIL, size: None })
     }

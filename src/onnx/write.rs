@@ -1,12 +1,11 @@
-//! Writes a fused network as a model file. A field of a later format version is left out unless it is needed.
+//! Writes a fused network as a model file.
 
 use std::collections::HashSet;
 
-use serde_json::{Value, json};
-
 use super::network::{Activation, Extent, Kind, Layer, Network, Piece};
 use crate::error::FormatError;
-use crate::model::graph::{Affine, Padding, Pooling, USUAL_HEAD_SIZE, Window};
+use crate::model::graph::{Affine, Pooling};
+use crate::model::schema::{self, Op, PoolKind, Tokens};
 use crate::model::{InputSpec, ModelWriter};
 
 /// In an fp16 file, the smallest epsilons have become 0.
@@ -37,129 +36,92 @@ pub(super) fn model_file(mut network: Network, label: &str, input: &InputSpec) -
         while !taken.insert(name.clone()) {
             name += &format!(" {index}");
         }
-        let mut node = fields(&mut writer, &name, layer, network.layers[layer.inputs[0]].shape.channels)?;
-        let links = ["input", "second"]
-            .into_iter()
-            .zip(&layer.inputs)
-            .chain(layer.residual.iter().map(|sum| ("residual", sum)));
-        links.for_each(|(field, &read)| node[field] = json!(names[read]));
-        if let Some(function) = &layer.activation {
-            node["activation"] = activation(&mut writer, &name, function);
-        }
-        names[index] = writer.node(&name, node);
+        let op = operator(&mut writer, &name, layer, network.layers[layer.inputs[0]].shape.channels, &names)?;
+        let function = layer.activation.as_ref().map(|function| activation(&mut writer, &name, function));
+        let op = op.followed_by(layer.residual.map(|summand| names[summand].clone()), function);
+        let op = op.ok_or_else(|| layer.refusal("no sum or activation can be folded into it"))?;
+        names[index] = writer.node(&name, &names[layer.inputs[0]], op);
     }
-    writer.node("embedding", json!({"op": "embedding", "input": names[network.output], "neck": neck}));
+    writer.node("embedding", &names[network.output], Op::Embedding { neck });
     writer.finish(label, input, &[])
 }
 
 /// `inner` is the weight's shape after its first axis.
-fn pair(writer: &mut ModelWriter, name: &str, affine: &Affine, inner: &[usize]) -> Value {
+fn pair(writer: &mut ModelWriter, name: &str, affine: &Affine, inner: &[usize]) -> schema::Affine {
     let outputs = [affine.bias.len()];
-    json!({
-        "weight": writer.tensor(&format!("{name}.weight"), &[&outputs, inner].concat(), &affine.weight),
-        "bias": writer.tensor(&format!("{name}.bias"), &outputs, &affine.bias),
-    })
-}
-
-fn activation(writer: &mut ModelWriter, name: &str, activation: &Activation) -> Value {
-    match activation {
-        Activation::Relu => json!("relu"),
-        Activation::Relu6 => json!("relu6"),
-        Activation::Leaky(slopes) if slopes.iter().all(|&slope| slope == slopes[0]) => json!({"leaky_relu": slopes[0]}),
-        Activation::Leaky(slopes) => {
-            json!({"prelu": writer.tensor(&format!("{name}.slopes"), &[slopes.len()], slopes)})
-        }
-        Activation::Elu(alpha) => json!({"elu": alpha}),
-        Activation::Silu => json!("silu"),
-        Activation::HardSwish => json!("hard_swish"),
-        Activation::Gelu => json!("gelu"),
-        Activation::GeluTanh => json!("gelu_tanh"),
-        Activation::QuickGelu => json!("quick_gelu"),
+    schema::Affine {
+        weight: writer.tensor(&format!("{name}.weight"), &[&outputs, inner].concat(), &affine.weight),
+        bias: writer.tensor(&format!("{name}.bias"), &outputs, &affine.bias),
     }
 }
 
-fn sliding(op: &str, window: &Window) -> Value {
-    let Padding { rows: [top, bottom], columns: [left, right] } = window.padding;
-    let padding = if window.padding == Padding::even(top) { json!(top) } else { json!([top, left, bottom, right]) };
-    with_if(
-        window.dilation > 1,
-        json!({"op": op, "stride": window.stride, "padding": padding}),
-        json!({"dilation": window.dilation}),
-    )
+fn activation(writer: &mut ModelWriter, name: &str, activation: &Activation) -> schema::Activation {
+    use schema::Activation as Stored;
+    match activation {
+        Activation::Relu => Stored::Relu,
+        Activation::Relu6 => Stored::Relu6,
+        Activation::Leaky(slopes) if slopes.iter().all(|&slope| slope == slopes[0]) => Stored::LeakyRelu(slopes[0]),
+        Activation::Leaky(slopes) => Stored::Prelu(writer.tensor(&format!("{name}.slopes"), &[slopes.len()], slopes)),
+        &Activation::Elu(alpha) => Stored::Elu(alpha),
+        Activation::Silu => Stored::Silu,
+        Activation::HardSwish => Stored::HardSwish,
+        Activation::Gelu => Stored::Gelu,
+        Activation::GeluTanh => Stored::GeluTanh,
+        Activation::QuickGelu => Stored::QuickGelu,
+    }
 }
 
-fn with(mut node: Value, more: Value) -> Value {
-    more.as_object().into_iter().flatten().for_each(|(key, value)| node[key] = value.clone());
-    node
-}
-
-fn with_if(is_needed: bool, node: Value, more: Value) -> Value {
-    if is_needed { with(node, more) } else { node }
-}
-
-fn fields(writer: &mut ModelWriter, name: &str, layer: &Layer, input_channels: usize) -> Result<Value, FormatError> {
+/// `names` are those of the layers' nodes.
+fn operator(
+    writer: &mut ModelWriter,
+    name: &str,
+    layer: &Layer,
+    input_channels: usize,
+    names: &[String],
+) -> Result<Op, FormatError> {
     let channels = layer.shape.channels;
-    let mut norm = |op: &str, affine, epsilon: f32| {
-        let epsilon = if epsilon == 0.0 { LEAST_EPSILON } else { epsilon };
-        with(json!({"op": op, "epsilon": epsilon}), pair(writer, name, affine, &[]))
-    };
+    let positive = |&epsilon: &f32| if epsilon == 0.0 { LEAST_EPSILON } else { epsilon };
+    let mut own = |affine, inner: &[usize]| pair(writer, name, affine, inner);
     Ok(match &layer.kind {
-        Kind::InstanceNorm { affine, epsilon } => norm("instance_norm", affine, *epsilon),
-        Kind::Norm { affine, epsilon, extent: Extent::TOKEN } => norm("layer_norm", affine, *epsilon),
+        Kind::InstanceNorm { affine, epsilon } => Op::instance_norm(own(affine, &[]), positive(epsilon), false),
+        Kind::Norm { affine, epsilon, extent: Extent::TOKEN } => Op::layer_norm(own(affine, &[]), positive(epsilon)),
         Kind::Norm { affine, epsilon, extent: Extent::MAP } => {
-            with(norm("instance_norm", affine, *epsilon), json!({"across_channels": true}))
+            Op::instance_norm(own(affine, &[]), positive(epsilon), true)
         }
         Kind::Norm { .. } => return Err(layer.refusal("a norm in groups is supported only within a channel gate")),
-        Kind::ContextGate { affine, epsilon, groups } => {
-            with(norm("context_gate", affine, *epsilon), json!({"groups": groups}))
+        Kind::ContextGate { affine, epsilon, groups } => Op::context_gate(own(affine, &[]), positive(epsilon), *groups),
+        Kind::Conv { affine, is_linear: true, .. } => Op::linear(own(affine, &[input_channels])),
+        &Kind::Conv { ref affine, window, groups, .. } => {
+            Op::conv(own(affine, &[input_channels / groups, window.height, window.width]), window, groups)
         }
-        Kind::Conv { affine, is_linear: true, .. } => {
-            with(json!({"op": "linear"}), pair(writer, name, affine, &[input_channels]))
-        }
-        Kind::Conv { affine, window, groups, .. } => {
-            let tensors = pair(writer, name, affine, &[input_channels / groups, window.height, window.width]);
-            with(with(sliding("conv", window), tensors), json!({"groups": groups}))
-        }
-        Kind::Affine(affine) => with(json!({"op": "affine"}), pair(writer, name, affine, &[])),
-        Kind::MaxPool { window, ceil } => {
-            with(sliding("max_pool", window), json!({"kernel": window.height, "ceil": ceil}))
-        }
-        Kind::AveragePool(window) => with(sliding("average_pool", window), json!({"kernel": window.height})),
-        &Kind::Pool(Pooling::Gem { exponent }) => {
-            json!({"op": "gem", "p": writer.tensor(&format!("{name}.p"), &[1], &[exponent])})
-        }
-        Kind::Pool(Pooling::Mean) => json!({"op": "global_pool", "kind": "mean"}),
-        Kind::Pool(Pooling::Max) => json!({"op": "global_pool", "kind": "max"}),
+        Kind::Affine(affine) => Op::affine(own(affine, &[])),
+        &Kind::MaxPool { window, ceil } => Op::max_pool(window, ceil),
+        &Kind::AveragePool(window) => Op::average_pool(window),
+        &Kind::Pool(Pooling::Gem { exponent }) => Op::Gem { p: writer.tensor(&format!("{name}.p"), &[1], &[exponent]) },
+        Kind::Pool(Pooling::Mean) => Op::GlobalPool { kind: PoolKind::Mean },
+        Kind::Pool(Pooling::Max) => Op::GlobalPool { kind: PoolKind::Max },
         Kind::Gate { squeeze, hidden, expand, is_hard } => {
             let (fc1, fc2) = (format!("{name}.fc1"), format!("{name}.fc2"));
-            let gate = json!({
-                "op": "gate",
-                "fc1": pair(writer, &fc1, squeeze, &[input_channels]),
-                "fc2": pair(writer, &fc2, expand, &[squeeze.bias.len()]),
-            });
-            let activated = json!({"hidden_activation": activation(writer, &fc1, hidden)});
-            with_if(*is_hard, with_if(*hidden != Activation::Relu, gate, activated), json!({"hard": true}))
+            let layers =
+                [pair(writer, &fc1, squeeze, &[input_channels]), pair(writer, &fc2, expand, &[squeeze.bias.len()])];
+            Op::gate(layers, activation(writer, &fc1, hidden), *is_hard)
         }
-        Kind::Concat => json!({"op": "concat"}),
+        Kind::Concat => Op::Concat { second: names[layer.inputs[1]].clone() },
         Kind::Tokens { prefix, positions } => {
-            let mut tensor = |field: &str, shape: &[usize], values| json!({field: writer.tensor(&format!("{name}.{field}"), shape, values)});
-            let leading = match prefix.len() / channels {
-                0 => json!({}),
-                1 => tensor("class_token", &[channels], prefix),
-                count => tensor("prefix", &[count, channels], prefix),
-            };
-            with(
-                with(json!({"op": "tokens"}), leading),
-                tensor("positions", &[layer.shape.pixels(), channels], positions),
-            )
+            let mut tensor =
+                |field: &str, shape: &[usize], values| writer.tensor(&format!("{name}.{field}"), shape, values);
+            let leading = prefix.len() / channels;
+            Op::Tokens(Tokens {
+                class_token: (leading == 1).then(|| tensor("class_token", &[channels], prefix)),
+                prefix: (leading > 1).then(|| tensor("prefix", &[leading, channels], prefix)),
+                positions: tensor("positions", &[layer.shape.pixels(), channels], positions),
+                domain_offsets: None,
+            })
         }
-        Kind::Select(tokens) if tokens == &[0] => json!({"op": "class_token"}),
-        Kind::Select(tokens) => json!({"op": "select", "tokens": tokens}),
-        Kind::Attention { heads } => {
-            let size = channels / heads;
-            with_if(size != USUAL_HEAD_SIZE, json!({"op": "attention", "heads": heads}), json!({"head_size": size}))
-        }
-        Kind::NonLocal => json!({"op": "non_local"}),
+        Kind::Select(tokens) if tokens == &[0] => Op::ClassToken {},
+        Kind::Select(tokens) => Op::Select { tokens: tokens.clone() },
+        &Kind::Attention { heads } => Op::attention(heads, channels / heads),
+        Kind::NonLocal => Op::NonLocal {},
         Kind::Piece(piece) => return Err(layer.refusal(&format!("it is supported only within {}", piece.uses()))),
         Kind::Image | Kind::Activate(_) => unreachable!("the image is no node, and `fuse` leaves no bare activation"),
     })

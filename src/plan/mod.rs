@@ -7,7 +7,6 @@ mod routing;
 mod step;
 
 use std::ops::Range;
-use std::sync::Arc;
 
 pub(crate) use self::arena::Arena;
 pub(crate) use self::step::{Conv, Operator, Router, Step, Value, route, table};
@@ -131,19 +130,14 @@ impl Plan {
             .chain(left.filter(move |&value| self.is_needed_after(value, end)))
     }
 
-    /// One for each step. Those that repeat an earlier step share its.
-    pub fn share<T>(&self, mut of_new_steps: impl Iterator<Item = T>) -> Vec<Arc<T>> {
-        let mut shared: Vec<Arc<T>> = Vec::new();
-        for step in &self.steps {
-            shared
-                .extend(step.repeats.map(|first| shared[first].clone()).or_else(|| of_new_steps.next().map(Arc::new)));
-        }
-        shared
+    /// The step whose packed weights this one uses: an earlier one that it repeats, or else itself.
+    pub fn owner_of_weights(&self, step: usize) -> usize {
+        self.steps[step].repeats.unwrap_or(step)
     }
 
-    /// The steps that repeat no other.
-    pub fn new_steps(&self) -> Vec<&Step> {
-        self.steps.iter().filter(|step| step.repeats.is_none()).collect()
+    /// The steps that need weights packed.
+    pub fn owners_of_weights(&self) -> Vec<usize> {
+        (0..self.steps.len()).filter(|&step| self.owner_of_weights(step) == step).collect()
     }
 }
 

@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use proptest::prelude::*;
-use serde_json::json;
 
 use super::{Arena, Operator, Plan, Router, Value};
 use crate::container::Tensor;
 use crate::engine::Device;
 use crate::model::builder::{Builder, Epilogue, RELU};
-use crate::model::graph::{Activation, Adapter, Shape, Window};
+use crate::model::graph::{Activation, Adapter, Window};
 use crate::model::random::{distance, embeddings, recipes, seeded};
+use crate::model::schema::{Op, PoolKind};
 
 /// Gives the first product from `step` on adapters, so that routing repeats the steps after it. The plan is not run.
 fn routed_from(mut plan: Plan, step: usize) -> Plan {
@@ -38,12 +38,11 @@ fn a_gate_takes_the_activation_of_an_identity_that_alone_reads_it() {
     let is_taken = |weight: f32, has_another_reader: bool| {
         let (mut net, image) = Builder::new((3, 3), 0);
         let x = net.conv(&image, 8, Window::POINT, 1, RELU);
-        let fields = json!({"fc1": net.filter(&[2, 8]), "fc2": net.filter(&[8, 2])});
-        let gated = net.node_with("gate", &x, x.shape, fields, Epilogue { residual: Some(&x), activation: None });
-        let fields = json!({"weight": net.constant(&[8], weight), "bias": net.constant(&[8], 0.0)});
-        let x = net.node_with("affine", &gated, x.shape, fields, RELU);
+        let gated = net.gate(&x, 2, Some(&x));
+        let scale = Op::affine(net.constant_pair(&[8], weight, 0.0));
+        let x = net.node_with(scale, &gated, x.shape, RELU);
         let x = net.conv(&x, 8, Window::POINT, 1, Epilogue { residual: has_another_reader.then_some(&gated), ..RELU });
-        let pooled = net.node("global_pool", &x, Shape::rows(1, 8), json!({"kind": "mean"}));
+        let pooled = net.pool(&x, PoolKind::Mean);
         let steps = Plan::new(net.finish(&pooled).nodes()).steps;
         let is_taken = matches!(steps[2].operator, Operator::Rescale(Some(Activation::Relu)));
         assert_eq!(matches!(steps[3].operator, Operator::Conv(_)), is_taken);

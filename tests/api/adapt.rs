@@ -1,7 +1,8 @@
 //! Adding a camera to a model.
 
 use crate::common::{ModelFile, Picture, crops, distance, embed, engine, pictures};
-use reid_engine::{Device, EngineOptions, MIN_ADAPT_CROPS, adapt, synthetic};
+use reid_engine::internal::synthetic;
+use reid_engine::{Device, EngineOptions, MIN_ADAPT_CROPS, adapt};
 
 crate::on_both_devices!(the_new_row_holds_the_statistics_of_all_pixels, adapting_changes_only_the_new_camera);
 

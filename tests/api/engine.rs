@@ -1,7 +1,10 @@
 //! What camera software relies on, through the public API and on both back ends.
 
+#![expect(deprecated, reason = "the engine's steps and their times are exported for this")]
+
 use crate::common::{ModelFile, Picture, crops, distance, embed, engine, narrow, pictures};
-use reid_engine::{Crop, Device, Engine, EngineOptions, Error, Image, PixelFormat, Region, Rejection, synthetic};
+use reid_engine::internal::synthetic;
+use reid_engine::{Crop, Device, Engine, EngineOptions, Error, Image, PixelFormat, Region, Rejection};
 
 crate::on_both_devices!(
     any_number_of_crops_gives_the_rows_that_each_gives_alone,

@@ -1,10 +1,12 @@
 //! Policies, routing and galleries. The adapters' numbers are checked against PyTorch in `python/tests/engine`.
 
+#![expect(deprecated, reason = "the engine's steps and their times are exported for this")]
+
 use std::path::Path;
 
+use reid_engine::internal::synthetic;
 use reid_engine::{
     Device, Engine, EngineOptions, Enrolment, Error, Gallery, GalleryWriter, Model, Policy, Rejection, similarity,
-    synthetic,
 };
 use serde_json::json;
 

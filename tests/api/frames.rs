@@ -1,9 +1,10 @@
 //! Frames in every layout and kind of memory, and whatever boxes a detector gives.
 
 use cudarc::driver::{CudaContext, DevicePtr};
+use reid_engine::internal::synthetic;
 use reid_engine::{
     BoundingBox, Colour, ColourMatrix, ColourRange, Crop, Device, Engine, Error, Frame, Image, Layout, PinnedBuffer,
-    PixelFormat, Plane, Region, Rejection, Service, synthetic,
+    PixelFormat, Plane, Region, Rejection, Service,
 };
 
 use crate::common::{Picture, distance, embed, engine, narrow, rows_of};

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use reid_engine::{Device, Error, Gallery, GalleryWriter, Model, similarity, synthetic};
+use reid_engine::internal::synthetic;
+use reid_engine::{Device, Error, Gallery, GalleryWriter, Model, similarity};
 
 use crate::common::{ModelFile, forgetting};
 

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use reid_engine::{BoundingBox, Enrolment, Identities, IdentityOptions, Model, Policy, Rejection, Sighting, synthetic};
+use reid_engine::internal::synthetic;
+use reid_engine::{BoundingBox, Enrolment, Identities, IdentityOptions, Model, Policy, Rejection, Sighting};
 
 fn model() -> Model {
     synthetic::narrow_model().unwrap()

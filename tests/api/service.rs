@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
+use reid_engine::internal::synthetic;
 use reid_engine::{
     BoundingBox, Crop, Device, EngineOptions, Error, Frame, Gallery, Image, Layout, Model, PixelFormat, Plane, Policy,
-    Rejection, Service, ServiceOptions, SharedGallery, Ticket, synthetic,
+    Rejection, Service, ServiceOptions, SharedGallery, Ticket,
 };
 
 use crate::common::{ModelFile, Picture, crops, embed, engine, forgetting, narrow, pictures, rows_of};

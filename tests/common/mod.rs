@@ -3,8 +3,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use reid_engine::internal::synthetic;
 use reid_engine::{
-    Crop, Device, Embeddings, Engine, EngineOptions, Enrolment, Image, Model, PixelFormat, Policy, Region, synthetic,
+    Crop, Device, Embeddings, Engine, EngineOptions, Enrolment, Image, Model, PixelFormat, Policy, Region,
 };
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};

@@ -3,7 +3,8 @@
 use std::ffi::{CString, c_char};
 use std::time::SystemTime;
 
-use reid_engine::{Archive, Details, Filter, Found, Gallery, Removal, Result, Search, unix_time};
+use reid_engine::internal::unix_time;
+use reid_engine::{Archive, Details, Filter, Found, Gallery, Removal, Result, Search};
 
 use crate::arguments::{array, free, handle_output, output, path, required, text};
 use crate::engine::ReidEngine;

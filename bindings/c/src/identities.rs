@@ -2,9 +2,8 @@
 
 use std::ffi::{CString, c_char};
 
-use reid_engine::{
-    BoundingBox, Identities, IdentityOptions, Rejection, Result, SharedIdentities, Sighting, Visit, unix_time,
-};
+use reid_engine::internal::unix_time;
+use reid_engine::{BoundingBox, Identities, IdentityOptions, Rejection, Result, SharedIdentities, Sighting, Visit};
 
 use crate::arguments::{array, free, handle_output, output, path, required, text};
 use crate::engine::ReidEngine;

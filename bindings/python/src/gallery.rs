@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use bytemuck::pod_collect_to_vec;
 use pyo3::prelude::*;
-use reid_engine::{Archive, Details, Filter, Found, Match, Removal, Result, Search, SharedGallery, unix_time};
+use reid_engine::internal::unix_time;
+use reid_engine::{Archive, Details, Filter, Found, Match, Removal, Result, Search, SharedGallery};
 
 use crate::errors::detached;
 

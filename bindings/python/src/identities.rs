@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use bytemuck::pod_collect_to_vec;
 use pyo3::prelude::*;
-use reid_engine::{BoundingBox, IdentityOptions, Rejection, Result, SharedIdentities, Sighting, Visit, unix_time};
+use reid_engine::internal::unix_time;
+use reid_engine::{BoundingBox, IdentityOptions, Rejection, Result, SharedIdentities, Sighting, Visit};
 
 use crate::engine::seconds;
 use crate::errors::detached;

@@ -34,7 +34,8 @@ mod vector;
 mod winograd;
 mod winograd_transform;
 
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeMap;
+use std::sync::Mutex;
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -62,7 +63,8 @@ struct Network {
     plan: Plan,
     input: InputSpec,
     arena: Arena,
-    operators: Vec<Arc<CpuOperator>>,
+    /// By the step that owns the weights.
+    operators: BTreeMap<usize, CpuOperator>,
 }
 
 impl CpuBackend {
@@ -70,8 +72,9 @@ impl CpuBackend {
         let pool =
             ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("reid-cpu-{index}")).build();
         let pool = pool.map_err(|cause| Error::Device(format!("cannot start {threads} threads: {cause}")))?;
-        let pack = || plan.new_steps().into_par_iter().map(|step| CpuOperator::new(step, isa)).collect::<Vec<_>>();
-        let operators = plan.share(unless_out_of_memory(|| pool.install(pack))?.into_iter());
+        let owners = plan.owners_of_weights();
+        let pack = || owners.into_par_iter().map(|owner| (owner, CpuOperator::new(&plan.steps[owner], isa))).collect();
+        let operators = unless_out_of_memory(|| pool.install(pack))?;
         let arena = Arena::new(&plan, |value| value.shape.len().next_multiple_of(LINE));
         let network = Network { isa, plan, input: input.clone(), arena, operators };
         Ok(Self { pool, network, idle_memory: Mutex::default(), results: Default::default() })
@@ -125,7 +128,7 @@ impl Network {
 
     fn run(&self, job: &Job, memory: &mut [f32], result: &mut [f32]) {
         input::fill(self.isa, &self.input, &job.crop, &mut memory[self.place(self.plan.image)]);
-        for step in 0..self.operators.len() {
+        for step in 0..self.plan.steps.len() {
             self.run_step(step, memory, job.domain_row);
         }
         let values = self.plan.outputs.iter().flat_map(|&output| &memory[self.place(output)]);
@@ -141,6 +144,10 @@ impl Network {
             place if place.start < written.start => &before[place],
             place => &after[place.start - written.end..place.end - written.end],
         };
-        self.operators[index].run(&step.inputs.iter().map(read).collect::<Vec<_>>(), output, domain_row);
+        self.operators[&self.plan.owner_of_weights(index)].run(
+            &step.inputs.iter().map(read).collect::<Vec<_>>(),
+            output,
+            domain_row,
+        );
     }
 }

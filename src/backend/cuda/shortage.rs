@@ -9,7 +9,7 @@ use crate::plan::{Arena, Plan, Value};
 fn needed_megabytes(plan: &Plan, resizer: &Resizer, batch: usize) -> usize {
     let len_of = |value: Value| if value.is_image() { resizer.image_len() } else { value.shape.len() };
     let maps = Arena::new(plan, |value| len_of(value) * if value.is_feature_map { 2 } else { 4 }).size();
-    let weights: usize = plan.new_steps().iter().map(|step| 2 * step.weights()).sum();
+    let weights: usize = plan.owners_of_weights().into_iter().map(|step| 2 * plan.steps[step].weights()).sum();
     (weights + batch * maps + SLOTS * resizer.capacity(batch)).div_ceil(1_000_000)
 }
 

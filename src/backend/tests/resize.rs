@@ -3,14 +3,15 @@
 use half::f16;
 
 use super::cuda::{download, in_cells, run};
+use crate::PinnedBuffer;
 use crate::backend::Job;
 use crate::backend::cuda::context::Context;
 use crate::backend::cuda::kernels::input::{Locator, Resizer, Whereabouts};
 use crate::backend::cuda::kernels::products::Cells;
+use crate::internal::synthetic;
 use crate::model::InputSpec;
 use crate::model::graph::{Shape, Window};
 use crate::pixels::{Colour, ColourMatrix, ColourRange, Crop, Image, Layout, PixelFormat, Plane, Region, ResizeFilter};
-use crate::{PinnedBuffer, synthetic};
 
 #[test]
 #[ignore = "needs a CUDA driver"]

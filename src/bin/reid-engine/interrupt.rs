@@ -32,7 +32,7 @@ pub fn watch() -> std::io::Result<()> {
                 continue;
             }
             let _turn = PUTTING_IN_PLACE.lock();
-            let _ = reid_engine::AtomicFile::abandon_all(|| emulate_default_handler(signal));
+            let _ = reid_engine::internal::AtomicFile::abandon_all(|| emulate_default_handler(signal));
         }
     })?;
     Ok(())

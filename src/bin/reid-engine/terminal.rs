@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
-use crate::AfterWriting;
+use crate::outcome::AfterWriting;
 use crate::time::format_time;
 
 static LOGS_JSON: AtomicBool = AtomicBool::new(false);
@@ -99,8 +99,4 @@ impl<'a> Printout<'a> {
         printout.print(print)?;
         printout.finish()
     }
-}
-
-pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

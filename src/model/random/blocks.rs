@@ -1,10 +1,8 @@
 //! The pieces that random networks are made of: those of real networks, in sizes that no real one has.
 
-use serde_json::{Value, json};
-
-use crate::model::builder::{Builder, Epilogue, Map, RELU, square, stored};
-use crate::model::graph::{Padding, SPATIAL_KERNEL, Shape, Window};
-use crate::synthetic::DOMAINS;
+use crate::model::builder::{Builder, DOMAINS, Epilogue, Function, Map, RELU, square};
+use crate::model::graph::{Padding, SPATIAL_KERNEL, Window};
+use crate::model::schema::{Activation, DomainOffsets, Norm, Op, PoolKind, Split, Statistics};
 
 /// The variance of fewer pixels is mostly rounding.
 const LEAST_NORMALISED_PIXELS: usize = 16;
@@ -54,8 +52,8 @@ impl Block {
                 net.conv(&sum, channels, Window::POINT, 1, Epilogue { residual, ..RELU })
             }
             Self::Pool => {
-                let (window, op) = (net.window(x), net.one_of(&["max_pool", "average_pool"]));
-                pool(net, op, x, window)
+                let (window, is_max) = (net.window(x), net.one_of(&[true, false]));
+                pool(net, is_max, x, window)
             }
             Self::Cfd => cfd(net, x),
             Self::NextStage => {
@@ -64,11 +62,9 @@ impl Block {
             }
             Self::Streams => streams(net, x),
             Self::NonLocal => {
-                let third = net.unit;
-                let parts = net.conv(x, 3 * third, Window::POINT, 1, Epilogue::default());
-                let mixed = net.node("non_local", &parts, Shape { channels: third, ..x.shape }, json!({}));
+                let mixed = net.non_local(x, net.unit);
                 // It is cubic in its input, and two of them would overflow fp16.
-                let mixed = layer_norm(net, &mixed);
+                let mixed = net.layer_norm(&mixed);
                 net.conv(&mixed, x.shape.channels, Window::POINT, 1, Epilogue { residual: Some(x), activation: None })
             }
             Self::Transformer => transformer(net, x),
@@ -108,24 +104,23 @@ impl Builder {
         }
     }
 
-    fn any_activation(&mut self) -> Option<&'static str> {
-        let others = ["gelu", "gelu_tanh", "quick_gelu", "silu", "relu6", "hard_swish", "leaky_relu", "prelu", "elu"];
-        let other = self.one_of(&others);
-        self.one_of(&[None, Some("relu"), Some(other), Some(other)])
+    fn any_activation(&mut self) -> Option<Function> {
+        use Function::*;
+        let other = self.one_of(&[Gelu, GeluTanh, QuickGelu, Silu, Relu6, HardSwish, LeakyRelu, Prelu, Elu]);
+        self.one_of(&[None, Some(Relu), Some(other), Some(other)])
     }
 }
 
 pub fn stem(net: &mut Builder, image: &Map) -> Map {
     let image = &if image.shape.pixels() >= LEAST_NORMALISED_PIXELS && net.random.u8(..4) == 0 {
-        let mut fields = net.affine(image.shape.channels, 1.0);
-        (fields["epsilon"], fields["across_channels"]) = (0.1.into(), net.random.bool().into());
-        net.write("instance_norm", image, image.shape, fields, Epilogue::default())
+        let norm = Op::instance_norm(net.affine(image.shape.channels, 1.0), 0.1, net.random.bool());
+        net.write(norm, image, image.shape, Epilogue::default())
     } else {
         image.clone()
     };
     if net.random.bool() {
         let map = net.conv(image, net.unit, square(7, 2, 3), 1, RELU);
-        return pool(net, "max_pool", &map, square(3, 2, 1));
+        return pool(net, true, &map, square(3, 2, 1));
     }
     let (channels, mut window) = (net.channels(), net.window(image));
     // Wide maps of many pixels take long in a simulator.
@@ -134,80 +129,63 @@ pub fn stem(net: &mut Builder, image: &Map) -> Map {
 }
 
 pub fn head(net: &mut Builder, x: &Map) -> Map {
-    let (op, fields) = match net.random.u8(..5) {
-        0 => ("global_pool", json!({"kind": "mean"})),
-        1 => ("global_pool", json!({"kind": "max"})),
-        2 => ("class_token", json!({})),
-        _ => ("gem", json!({"p": net.tensor(&[1], 3.0, 1.0)})),
+    let op = match net.random.u8(..5) {
+        0 => Op::GlobalPool { kind: PoolKind::Mean },
+        1 => Op::GlobalPool { kind: PoolKind::Max },
+        2 => Op::ClassToken {},
+        _ => Op::Gem { p: net.tensor(&[1], (3.0, 1.0)) },
     };
-    let (pooled, channels) = (net.node(op, x, Shape::rows(1, x.shape.channels), fields), net.channels());
+    let (pooled, channels) = (net.reduce(op, x), net.channels());
     if net.random.bool() { pooled } else { net.linear(&pooled, channels, Epilogue::default()) }
 }
 
-fn pool(net: &mut Builder, op: &str, x: &Map, window: Window) -> Map {
-    let mut fields = json!({"kernel": window.height, "stride": window.stride, "padding": stored(window.padding)});
-    let mut shape = window.slide(x.shape, x.shape.channels);
-    if op == "max_pool" && net.random.u8(..4) == 0 {
-        (fields["ceil"], shape) = (true.into(), window.slide_over_edge(x.shape));
-    }
-    net.node(op, x, shape.unwrap(), fields)
+fn pool(net: &mut Builder, is_max: bool, x: &Map, window: Window) -> Map {
+    let ceil = is_max && net.random.u8(..4) == 0;
+    let shape = if ceil { window.slide_over_edge(x.shape) } else { window.slide(x.shape, x.shape.channels) };
+    net.node(if is_max { Op::max_pool(window, ceil) } else { Op::average_pool(window) }, x, shape.unwrap())
 }
 
 fn bottleneck(net: &mut Builder, x: &Map, inner_units: &[usize]) -> Map {
     let (inner, stride) = (net.unit * net.one_of(inner_units), net.one_of(&[1, 1, 2]));
     let channels = if net.random.bool() { x.shape.channels } else { 4 * net.unit };
-    let reduced = net.conv(x, inner, Window::POINT, 1, RELU);
-    let mixed = net.conv(&reduced, inner, square(3, stride, 1), 1, RELU);
-    let shortcut = match (stride, channels == x.shape.channels) {
-        (1, true) => x.clone(),
-        _ => net.conv(x, channels, square(1, stride, 0), 1, Epilogue::default()),
-    };
-    net.conv(&mixed, channels, Window::POINT, 1, Epilogue { residual: Some(&shortcut), ..RELU })
-}
-
-fn excitation(net: &mut Builder, channels: usize) -> Value {
-    let hidden = net.random.usize(1..=channels / 4);
-    json!({"fc1": net.filter(&[hidden, channels]), "fc2": net.filter(&[channels, hidden])})
+    net.bottleneck(x, inner, channels, stride)
 }
 
 fn cfd(net: &mut Builder, x: &Map) -> Map {
     let (channels, is_spatial) = (x.shape.channels, net.random.u8(..4) == 0);
-    let rows = [DOMAINS.len(), channels];
-    let per_domain = json!({
-        "kind": "domain", "weight": net.tensor(&rows, 2.5, 0.5), "bias": net.tensor(&rows, 0.2, 0.2),
-        "mean": net.tensor(&rows, 0.0, 0.2), "variance": net.tensor(&rows, 1.0, 0.3),
-    });
-    let is_instance = x.shape.pixels() >= LEAST_NORMALISED_PIXELS && net.random.u8(..4) > 0;
-    let mut second = net.affine(channels, if is_instance { 0.05 } else { 1.0 });
-    second["kind"] = if is_instance { "instance" } else { "folded" }.into();
+    let per_domain = net.per_domain(channels, [(2.5, 0.5), (0.2, 0.2), (0.0, 0.2), (1.0, 0.3)]);
+    let second = if x.shape.pixels() >= LEAST_NORMALISED_PIXELS && net.random.u8(..4) > 0 {
+        Statistics::Instance(net.affine(channels, 0.05))
+    } else {
+        Statistics::Folded(net.affine(channels, 1.0))
+    };
     let [csbn, cin] = [per_domain, second].map(|statistics| {
-        let centre = net.random.bool().then(|| net.tensor(&[channels], 0.0, 0.1));
-        json!({"statistics": statistics, "centre": centre, "gate": net.random.bool().then(|| net.affine(channels, 0.2))})
+        let centre = net.random.bool().then(|| net.tensor(&[channels], (0.0, 0.1)));
+        Some(Norm { statistics, centre, gate: net.random.bool().then(|| net.affine(channels, 0.2)) })
     });
     let kernel = [1, 2, SPATIAL_KERNEL, SPATIAL_KERNEL];
     let splits = (0..net.one_of(&[1, 2, 2])).map(|_| {
-        let mut split = excitation(net, channels);
-        if is_spatial {
-            split["spatial"] = net.filter(&kernel);
-        } else if net.is_unfused {
-            // A spatial mask of ones changes nothing, but makes the planner write every part out.
-            split["spatial"] = json!({"weight": net.constant(&kernel, 0.0), "bias": net.constant(&[1], 40.0)});
-        }
-        split
+        let hidden = net.random.usize(1..=channels / 4);
+        let [fc1, fc2] = net.excitation(channels, hidden);
+        // A spatial mask of ones changes nothing, but makes the planner write every part out.
+        let spatial = if is_spatial {
+            Some(net.filter(&kernel))
+        } else {
+            net.is_unfused.then(|| net.constant_pair(&kernel, 0.0, 40.0))
+        };
+        Split { fc1, fc2, spatial }
     });
-    let fields = json!({"csbn": csbn, "splits": splits.collect::<Vec<_>>(), "cin": cin});
-    net.node("cfd", x, x.shape, fields)
+    let splits = splits.collect();
+    net.node(Op::Cfd { csbn, splits, cin }, x, x.shape)
 }
 
-fn gate(net: &mut Builder, channels: usize) -> (&'static str, Value) {
+fn gate(net: &mut Builder, channels: usize) -> Op {
     if net.random.u8(..4) == 0 {
-        let mut fields = net.affine(channels, 1.0);
-        (fields["epsilon"], fields["groups"]) = (0.1.into(), net.one_of(&[1, 2]).into());
-        return ("context_gate", fields);
+        return Op::context_gate(net.affine(channels, 1.0), 0.1, net.one_of(&[1, 2]));
     }
-    let mut fields = excitation(net, channels);
-    (fields["hidden_activation"], fields["hard"]) = (net.one_of(&["relu", "silu"]).into(), net.random.bool().into());
-    ("gate", fields)
+    let hidden = net.random.usize(1..=channels / 4);
+    let layers = net.excitation(channels, hidden);
+    Op::gate(layers, if net.one_of(&[true, false]) { Activation::Relu } else { Activation::Silu }, net.random.bool())
 }
 
 /// As in OSNet.
@@ -221,47 +199,33 @@ fn streams(net: &mut Builder, x: &Map) -> Map {
     let streams: Vec<_> = (0..count).map(stream).collect();
     let residual = net.random.bool().then_some(&narrow);
     let add_gated = |sum: Option<Map>, stream: &Map| {
-        let (op, fields) = gate(net, unit);
+        let gate = gate(net, unit);
         Some(net.node_with(
-            op,
+            gate,
             stream,
             stream.shape,
-            fields,
             Epilogue { residual: sum.as_ref().or(residual), activation: None },
         ))
     };
     let gated = streams.iter().fold(None, add_gated).unwrap();
     let normalised_channels = net.random.usize(1..=unit);
-    let mut fields = net.affine(normalised_channels, 0.5);
-    fields["epsilon"] = 0.1.into();
-    let normalised = net.node_with("instance_norm", &gated, gated.shape, fields, Epilogue { residual, ..RELU });
-    net.node("concat", &normalised, Shape { channels: 2 * unit, ..x.shape }, json!({"second": narrow.name}))
-}
-
-fn layer_norm(net: &mut Builder, x: &Map) -> Map {
-    let mut fields = net.affine(x.shape.channels, 1.0);
-    fields["epsilon"] = 0.01.into();
-    net.node("layer_norm", x, x.shape, fields)
+    let norm = Op::instance_norm(net.affine(normalised_channels, 0.5), 0.1, false);
+    let normalised = net.node_with(norm, &gated, gated.shape, Epilogue { residual, ..RELU });
+    net.concat(&normalised, &narrow)
 }
 
 fn transformer(net: &mut Builder, x: &Map) -> Map {
     if x.shape.pixels() >= 200 {
         return x.clone();
     }
-    let (shape, heads) = (Shape::rows(1 + x.shape.pixels(), x.shape.channels), net.one_of(&[1, 2]));
-    let fields = json!({
-        "class_token": net.tensor(&[shape.channels], 0.0, 1.0),
-        "positions": net.tensor(&[shape.height, shape.channels], 0.0, 0.3),
-        "domain_offsets": {"weight": net.tensor(&[DOMAINS.len(), shape.channels], 0.0, 0.3), "class_token_only": net.random.bool()},
+    let (channels, heads) = (x.shape.channels, net.one_of(&[1, 2]));
+    let tokens = net.tokens(x, |net| {
+        Some(DomainOffsets {
+            weight: net.tensor(&[DOMAINS.len(), channels], (0.0, 0.3)),
+            class_token_only: net.random.bool(),
+        })
     });
-    let tokens = net.node("tokens", x, shape, fields);
-    let (normalised, head_size) = (layer_norm(net, &tokens), net.one_of(&[64, 64, 32, 80]));
-    let parts = net.linear(&normalised, 3 * heads * head_size, Epilogue::default());
-    let mixed = net.node(
-        "attention",
-        &parts,
-        Shape { channels: heads * head_size, ..shape },
-        json!({"heads": heads, "head_size": head_size}),
-    );
-    net.linear(&mixed, shape.channels, Epilogue { residual: Some(&tokens), activation: None })
+    let (normalised, head_size) = (net.layer_norm(&tokens), net.one_of(&[64, 64, 32, 80]));
+    let mixed = net.attention(&normalised, heads, head_size);
+    net.linear(&mixed, channels, Epilogue { residual: Some(&tokens), activation: None })
 }

@@ -10,9 +10,9 @@ use self::blocks::Block;
 use super::Model;
 use super::builder::Builder;
 use crate::engine::{Device, EngineOptions, Executor};
+use crate::internal::synthetic;
 use crate::pixels::{Crop, Image, PixelFormat};
 use crate::plan::Plan;
-use crate::synthetic;
 
 /// The same cases on every run. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` override it.
 pub fn seeded(cases: u32) -> ProptestConfig {

@@ -1,5 +1,6 @@
 //! The JSON in a model's metadata, as `docs/model-format.md` specifies it. Strings here are names of tensors or nodes.
 
+mod make;
 mod version;
 
 use serde::{Deserialize, Serialize};
@@ -49,17 +50,17 @@ pub struct Domain {
     pub trained: bool,
 }
 
-#[derive(Deserialize)]
-pub(super) struct Node {
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Node {
     pub name: String,
     pub input: String,
     #[serde(flatten)]
     pub op: Op,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
-pub(super) enum Op {
+pub(crate) enum Op {
     Conv(Conv),
     MaxPool {
         kernel: usize,
@@ -154,19 +155,19 @@ impl Op {
 }
 
 /// The one kernel and stride above the usual limit: a ViT's patches.
-pub(super) const LARGE_PATCH: usize = 32;
+pub(crate) const LARGE_PATCH: usize = 32;
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, Serialize)]
 #[serde(untagged, expecting = "`padding` must be a whole number, or a list of four")]
-pub(super) enum Padding {
+pub(crate) enum Padding {
     Even(usize),
     /// Top, left, bottom and right.
     Sides([usize; 4]),
 }
 
-#[derive(Deserialize, PartialEq)]
+#[derive(PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Activation {
+pub(crate) enum Activation {
     Relu,
     Gelu,
     GeluTanh,
@@ -179,32 +180,32 @@ pub(super) enum Activation {
     Elu(f32),
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Tokens {
+pub(crate) struct Tokens {
     pub class_token: Option<String>,
     pub prefix: Option<String>,
     pub positions: String,
     pub domain_offsets: Option<DomainOffsets>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct DomainOffsets {
+pub(crate) struct DomainOffsets {
     pub weight: String,
     pub class_token_only: bool,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum PoolKind {
+pub(crate) enum PoolKind {
     Mean,
     Max,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Conv {
+pub(crate) struct Conv {
     pub weight: String,
     pub bias: String,
     pub stride: usize,
@@ -215,56 +216,56 @@ pub(super) struct Conv {
     pub activation: Option<Activation>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Linear {
+pub(crate) struct Linear {
     pub weight: String,
     pub bias: String,
     pub residual: Option<String>,
     pub activation: Option<Activation>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Adapters {
+pub(crate) struct Adapters {
     pub retain: Adapter,
     pub forget: Adapter,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Adapter {
+pub(crate) struct Adapter {
     pub down: String,
     pub up: String,
     pub scale: f32,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Affine {
+pub(crate) struct Affine {
     pub weight: String,
     pub bias: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Norm {
+pub(crate) struct Norm {
     pub statistics: Statistics,
     pub centre: Option<String>,
     pub gate: Option<Affine>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
-pub(super) enum Statistics {
+pub(crate) enum Statistics {
     Domain(DomainTensors),
     Instance(Affine),
     Folded(Affine),
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct DomainTensors {
+pub(crate) struct DomainTensors {
     pub weight: String,
     pub bias: String,
     pub mean: String,
@@ -277,9 +278,9 @@ impl DomainTensors {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Split {
+pub(crate) struct Split {
     pub fc1: Affine,
     pub fc2: Affine,
     pub spatial: Option<Affine>,

@@ -1,13 +1,11 @@
 //! Small networks that between them launch every kernel of a graph.
 
-use serde_json::{Value, json};
-
 use crate::container::Tensor;
 use crate::model::Model;
-use crate::model::builder::{Builder, Epilogue, Map, RELU, square};
-use crate::model::graph::{Adapter, MAX_RANK, SPATIAL_KERNEL, Shape, USUAL_HEAD_SIZE, Window};
+use crate::model::builder::{Builder, Epilogue, Function, Map, RELU, square};
+use crate::model::graph::{Adapter, MAX_RANK, SPATIAL_KERNEL, USUAL_HEAD_SIZE, Window};
+use crate::model::schema::{Norm, Op, PoolKind, Split, Statistics};
 use crate::plan::{Operator, Plan, Router};
-use crate::synthetic::DOMAINS;
 
 pub(super) fn all() -> [Plan; 4] {
     let [light, mobile, stages] =
@@ -18,20 +16,14 @@ pub(super) fn all() -> [Plan; 4] {
 /// The start of a CFD ResNet-50, as far as its steps are fused.
 pub(crate) fn narrow_stages(size: (usize, usize)) -> Model {
     let (mut net, image) = Builder::new(size, 0);
-    let stem = net.conv(&image, 64, square(7, 2, 3), 1, RELU);
-    let mut x = net.max_pool(&stem);
+    let mut x = net.stem(&image, 64);
     for (inner, stride) in [(64, 1), (128, 2)] {
-        for stride in [Some(stride), None] {
-            let reduced = net.conv(&x, inner, Window::POINT, 1, RELU);
-            let mixed = net.conv(&reduced, inner, square(3, stride.unwrap_or(1), 1), 1, RELU);
-            let projected = stride.map(|stride| net.conv(&x, 4 * inner, square(1, stride, 0), 1, Epilogue::default()));
-            let residual = Some(projected.as_ref().unwrap_or(&x));
-            x = net.conv(&mixed, 4 * inner, Window::POINT, 1, Epilogue { residual, ..RELU });
-        }
+        x = net.bottleneck(&x, inner, 4 * inner, stride);
+        x = net.bottleneck(&x, inner, 4 * inner, 1);
         x = net.cfd(&x, false);
     }
     let last = net.conv(&x, 256, Window::POINT, 1, RELU);
-    let pooled = net.pool(&last, "mean");
+    let pooled = net.pool(&last, PoolKind::Mean);
     net.finish(&pooled)
 }
 
@@ -40,24 +32,23 @@ fn light_layers() -> Model {
     let (mut net, image) = Builder::new((37, 31), 0);
     let large = net.conv(&image, 24, square(3, 1, 1), 1, RELU);
     let large = net.cfd(&large, false);
-    let x = net.max_pool(&large);
+    let x = net.halve(&large);
     let x = net.cfd(&x, true);
-    let x = net.gate(&x, None);
+    let x = net.gate(&x, 3, None);
     let x = net.conv(&x, 24, square(3, 2, 1), 24, RELU);
     let streams = [(); 2].map(|()| {
         let pointwise = net.conv(&x, 40, Window::POINT, 1, Epilogue::default());
         net.conv(&pointwise, 40, square(3, 1, 1), 40, RELU)
     });
-    let first = net.gate(&streams[0], None);
-    let sum = net.gate(&streams[1], Some(&first));
-    let x = net.norm("instance_norm", &sum);
-    let thirds = net.conv(&x, 48, Window::POINT, 1, Epilogue::default());
-    let mixed = net.node("non_local", &thirds, Shape { channels: 16, ..x.shape }, json!({}));
+    let first = net.gate(&streams[0], 5, None);
+    let sum = net.gate(&streams[1], 5, Some(&first));
+    let x = net.instance_norm(&sum, false);
+    let mixed = net.non_local(&x, 16);
     let module = net.cfd(&x, false);
-    let mut joined = net.pool(&module, "gem");
-    for kind in ["gem", "mean", "max"] {
-        let (second, shape) = (net.pool(&mixed, kind).name, Shape::rows(1, joined.shape.channels + 16));
-        joined = net.node("concat", &joined, shape, json!({"second": second}));
+    let mut joined = net.gem(&module);
+    for kind in [None, Some(PoolKind::Mean), Some(PoolKind::Max)] {
+        let second = if let Some(kind) = kind { net.pool(&mixed, kind) } else { net.gem(&mixed) };
+        joined = net.concat(&joined, &second);
     }
     net.finish(&joined)
 }
@@ -66,20 +57,14 @@ fn light_layers() -> Model {
 fn mobile_layers() -> Model {
     let (mut net, image) = Builder::new((14, 9), 0);
     let ending_in = |activation| Epilogue { residual: None, activation: Some(activation) };
-    let normalised = net.norm_across_channels(&image);
-    let x = net.conv(&normalised, 24, square(3, 2, 1), 1, ending_in("hard_swish"));
-    let x = net.norm_across_channels(&x);
-    let mut x = net.conv(&x, 24, Window { dilation: 2, ..square(3, 1, 2) }, 1, ending_in("silu"));
+    let normalised = net.instance_norm(&image, true);
+    let x = net.conv(&normalised, 24, square(3, 2, 1), 1, ending_in(Function::HardSwish));
+    let x = net.instance_norm(&x, true);
+    let mut x = net.conv(&x, 24, Window { dilation: 2, ..square(3, 1, 2) }, 1, ending_in(Function::Silu));
     for head_size in [32, 80] {
-        let parts = net.linear(&x, 3 * head_size, Epilogue::default());
-        x = net.node(
-            "attention",
-            &parts,
-            Shape { channels: head_size, ..x.shape },
-            json!({"heads": 1, "head_size": head_size}),
-        );
+        x = net.attention(&x, 1, head_size);
     }
-    let pooled = net.pool(&x, "mean");
+    let pooled = net.pool(&x, PoolKind::Mean);
     net.finish(&pooled)
 }
 
@@ -88,16 +73,13 @@ fn adapted_transformer() -> Plan {
     const CHANNELS: usize = 72;
     let (mut net, image) = Builder::new((28, 36), 0);
     let patches = net.conv(&image, CHANNELS, square(4, 4, 0), 1, Epilogue::default());
-    let shape = Shape::rows(1 + patches.shape.pixels(), CHANNELS);
-    let (class_token, positions) = (net.tensor(&[CHANNELS], 0.0, 1.0), net.tensor(&[shape.height, CHANNELS], 0.0, 0.3));
-    let tokens = net.node("tokens", &patches, shape, json!({"class_token": class_token, "positions": positions}));
-    let normalised = net.norm("layer_norm", &tokens);
-    let parts = net.linear(&normalised, 3 * USUAL_HEAD_SIZE, Epilogue::default());
-    let mixed = net.node("attention", &parts, Shape { channels: USUAL_HEAD_SIZE, ..shape }, json!({"heads": 1}));
+    let tokens = net.tokens(&patches, |_| None);
+    let normalised = net.layer_norm(&tokens);
+    let mixed = net.attention(&normalised, 1, USUAL_HEAD_SIZE);
     let x = net.linear(&mixed, CHANNELS, Epilogue { residual: Some(&tokens), activation: None });
-    let hidden = net.linear(&x, 128, Epilogue { residual: None, activation: Some("gelu") });
+    let hidden = net.linear(&x, 128, Epilogue { residual: None, activation: Some(Function::Gelu) });
     let x = net.linear(&hidden, CHANNELS, Epilogue { residual: Some(&x), activation: None });
-    let class = net.node("class_token", &x, Shape::rows(1, CHANNELS), json!({}));
+    let class = net.reduce(Op::ClassToken {}, &x);
     let mut plan = Plan::new(net.finish(&class).nodes());
 
     let mut random = fastrand::Rng::with_seed(0);
@@ -117,53 +99,28 @@ fn adapted_transformer() -> Plan {
 }
 
 impl Builder {
-    fn max_pool(&mut self, x: &Map) -> Map {
-        let shape = Shape { height: x.shape.height.div_ceil(2), width: x.shape.width.div_ceil(2), ..x.shape };
-        self.node("max_pool", x, shape, json!({"kernel": 3, "stride": 2, "padding": 1}))
+    fn gem(&mut self, x: &Map) -> Map {
+        let p = self.constant(&[1], 3.0);
+        self.reduce(Op::Gem { p }, x)
     }
 
-    fn pool(&mut self, x: &Map, kind: &str) -> Map {
-        let (op, fields) = match kind {
-            "gem" => (kind, json!({"p": self.constant(&[1], 3.0)})),
-            _ => ("global_pool", json!({"kind": kind})),
-        };
-        self.node(op, x, Shape::rows(1, x.shape.channels), fields)
+    fn instance_norm(&mut self, x: &Map, is_across_channels: bool) -> Map {
+        let affine = self.affine(x.shape.channels, 1.0);
+        self.node(Op::instance_norm(affine, 0.01, is_across_channels), x, x.shape)
     }
 
-    fn norm(&mut self, op: &str, x: &Map) -> Map {
-        let mut fields = self.affine(x.shape.channels, 1.0);
-        fields["epsilon"] = 0.01.into();
-        self.node(op, x, x.shape, fields)
-    }
-
-    fn norm_across_channels(&mut self, x: &Map) -> Map {
-        let mut fields = self.affine(x.shape.channels, 1.0);
-        (fields["epsilon"], fields["across_channels"]) = (0.01.into(), true.into());
-        self.node("instance_norm", x, x.shape, fields)
-    }
-
-    fn excitation(&mut self, channels: usize) -> Value {
-        json!({"fc1": self.filter(&[channels / 8, channels]), "fc2": self.filter(&[channels, channels / 8])})
-    }
-
-    fn gate(&mut self, x: &Map, residual: Option<&Map>) -> Map {
-        let fields = self.excitation(x.shape.channels);
-        self.node_with("gate", x, x.shape, fields, Epilogue { residual, activation: None })
-    }
-
+    /// Far from the identity, so that a fault in any part shows.
     fn cfd(&mut self, x: &Map, is_spatial: bool) -> Map {
-        let (channels, rows) = (x.shape.channels, [DOMAINS.len(), x.shape.channels]);
-        let (mut per_domain, mut per_instance) = (json!({"kind": "domain"}), self.affine(channels, 0.1));
-        for (name, centre) in [("weight", 2.0), ("bias", 0.2), ("mean", 0.0), ("variance", 1.0)] {
-            per_domain[name] = self.tensor(&rows, centre, 0.3).into();
-        }
-        per_instance["kind"] = "instance".into();
-        let [csbn, cin] =
-            [per_domain, per_instance].map(|it| json!({"statistics": it, "gate": self.affine(channels, 0.2)}));
-        let mut splits = [(); 2].map(|()| self.excitation(channels));
-        for split in splits.iter_mut().filter(|_| is_spatial) {
-            split["spatial"] = self.filter(&[1, 2, SPATIAL_KERNEL, SPATIAL_KERNEL]);
-        }
-        self.node("cfd", x, x.shape, json!({"csbn": csbn, "splits": splits, "cin": cin}))
+        let channels = x.shape.channels;
+        let per_instance = Statistics::Instance(self.affine(channels, 0.1));
+        let per_domain = self.per_domain(channels, [2.0, 0.2, 0.0, 1.0].map(|centre| (centre, 0.3)));
+        let [csbn, cin] = [per_domain, per_instance]
+            .map(|statistics| Some(Norm { statistics, centre: None, gate: Some(self.affine(channels, 0.2)) }));
+        let splits = [(); 2].map(|()| self.excitation(channels, channels / 8)).map(|[fc1, fc2]| Split {
+            fc1,
+            fc2,
+            spatial: is_spatial.then(|| self.filter(&[1, 2, SPATIAL_KERNEL, SPATIAL_KERNEL])),
+        });
+        self.node(Op::Cfd { csbn, splits: splits.into(), cin }, x, x.shape)
     }
 }

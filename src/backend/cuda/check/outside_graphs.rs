@@ -12,11 +12,11 @@ use crate::backend::cuda::kernels::input::{Locator, Resizer, Whereabouts, fetch}
 use crate::backend::cuda::kernels::interface::{KeepArgs, PEAK_THREADS, SORT_KEYS, ScoreArgs};
 use crate::backend::cuda::kernels::matching::{self, score_and_row};
 use crate::backend::cuda::kernels::products::{Cells, peak};
+use crate::internal::synthetic;
 use crate::model::InputSpec;
 use crate::model::graph::{Shape, Window};
 use crate::pixels::{Colour, ColourMatrix, ColourRange, Crop, Image, Layout, PixelFormat, Plane, Region, ResizeFilter};
 use crate::similarity::similarity;
-use crate::synthetic;
 
 const WIDTH: usize = 50;
 const HEIGHT: usize = 40;

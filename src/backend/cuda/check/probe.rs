@@ -12,8 +12,8 @@ use crate::backend::cuda::context::Launch;
 use crate::backend::cuda::fault::Result;
 use crate::backend::cuda::runner::Runner;
 use crate::backend::{Backend, Job};
+use crate::internal::synthetic;
 use crate::pixels::{Crop, Image, PixelFormat, Region};
-use crate::synthetic;
 
 /// The distance between unit embeddings that the documentation promises.
 const BOUND: f32 = 1e-2;

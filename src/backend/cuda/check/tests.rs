@@ -5,7 +5,6 @@ use std::path::Path;
 use std::process::Command;
 
 use cudarc::driver::{CudaContext, LaunchConfig};
-use serde_json::json;
 
 use super::{Rung, check_kernels, networks};
 use crate::backend::cuda::context::{BROKEN, CodePath};
@@ -15,13 +14,13 @@ use crate::backend::measure::Measure;
 use crate::backend::{Backend, Job};
 use crate::engine::Device;
 use crate::error::Result;
+use crate::internal::synthetic;
 use crate::model::Model;
 use crate::model::builder::{Builder, Epilogue, RELU, square};
-use crate::model::graph::Shape;
 use crate::model::random::{distance, embeddings};
+use crate::model::schema::{Op, PoolKind};
 use crate::pixels::{Crop, Image, PixelFormat};
 use crate::plan::Plan;
-use crate::synthetic;
 
 /// Says which kernels are broken.
 type Broken = fn(&str) -> bool;
@@ -53,17 +52,16 @@ fn error_of(backend: &mut CudaBackend, Setup { model, plan, .. }: &Setup) -> f32
 fn ill_behaved(layers: usize, gain: f32) -> Model {
     let (mut net, image) = Builder::new((12, 8), 0);
     let stem = net.conv(&image, 16, square(3, 1, 1), 1, RELU);
-    let fields = json!({"weight": net.constant(&[16], gain), "bias": net.constant(&[16], 0.0)});
-    let mut x = net.node("affine", &stem, stem.shape, fields);
+    let scale = Op::affine(net.constant_pair(&[16], gain, 0.0));
+    let mut x = net.node(scale, &stem, stem.shape);
     for _ in 0..layers {
-        let fields = json!({"weight": net.constant(&[16], 1.0), "bias": net.constant(&[16], 300.0)});
-        let lifted = net.node("affine", &x, x.shape, fields);
-        let mut fields = net.affine(16, 1.0);
-        fields["epsilon"] = 1e-5.into();
-        let normalised = net.node_with("instance_norm", &lifted, x.shape, fields, RELU);
+        let lift = Op::affine(net.constant_pair(&[16], 1.0, 300.0));
+        let lifted = net.node(lift, &x, x.shape);
+        let norm = Op::instance_norm(net.affine(16, 1.0), 1e-5, false);
+        let normalised = net.node_with(norm, &lifted, x.shape, RELU);
         x = net.conv(&normalised, 16, square(3, 1, 1), 1, Epilogue::default());
     }
-    let pooled = net.node("global_pool", &x, Shape::rows(1, 16), json!({"kind": "max"}));
+    let pooled = net.pool(&x, PoolKind::Max);
     net.finish(&pooled)
 }
 

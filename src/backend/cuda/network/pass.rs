@@ -1,6 +1,6 @@
 //! A plan as kernel launches. A pass runs one step or several neighbours.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -23,14 +23,13 @@ pub(crate) struct Pass {
 impl Pass {
     /// Uploads the constants of a whole plan.
     pub fn all(context: &mut Context, plan: &Plan, fuses: bool) -> Result<Vec<Self>> {
-        let (mut passes, mut lone_steps) = (Vec::<Self>::new(), HashMap::<_, Arc<Variants>>::new());
+        let (mut passes, mut by_owner) = (Vec::<Self>::new(), HashMap::<_, Arc<Variants>>::new());
         let mut alone = |context: &mut Context, index: usize| {
             let step = &plan.steps[index];
-            let variants = match step.repeats.and_then(|earlier| lone_steps.get(&earlier)) {
-                Some(shared) => shared.clone(),
-                None => Arc::new(kernels::prepare(context, step)?),
+            let variants = match by_owner.entry(plan.owner_of_weights(index)) {
+                Entry::Occupied(packed) => packed.get().clone(),
+                Entry::Vacant(place) => place.insert(Arc::new(kernels::prepare(context, step)?)).clone(),
             };
-            lone_steps.insert(index, variants.clone());
             let (steps, name) = (index..index + 1, step.operator.name());
             Ok(Self { steps, name, stored_at_even_pixels: None, apart: Vec::new(), variants })
         };

@@ -5,10 +5,10 @@ use crate::backend::cuda::context::{CodePath, Launch};
 use crate::backend::cuda::guest::Visit;
 use crate::backend::cuda::runner::Runner;
 use crate::backend::cuda::{Gpu, KernelChoice, Rung, Setup};
+use crate::internal::synthetic;
 use crate::model::Model;
 use crate::pixels::{Crop, Image, PixelFormat};
 use crate::plan::Plan;
-use crate::synthetic;
 
 #[test]
 fn every_batch_has_a_bucket_that_pads_little() {
@@ -65,7 +65,7 @@ fn steps_run_apart_while_fusing_them_would_leave_the_gpu_idle_and_no_bit_changes
 fn groups_of_images_change_no_bit() {
     let (gpu, visit) = Visit::open(0).unwrap();
     // The first has too many weights for its groups to go all the way.
-    let models = [synthetic::resnet("test", 64, [1; 4], (32, 16)).unwrap(), synthetic::narrow_model().unwrap()];
+    let models = [synthetic::resnet("test", 64, [1; 4], (32, 16)), synthetic::narrow_model().unwrap()];
     for (model, is_whole) in models.iter().zip([false, true]) {
         let mut runner = runner(&visit, Gpu { multiprocessors: 16, cache: 4 << 20, ..gpu.clone() }, model, 5);
         assert_eq!(runner.network.groups.passes == runner.network.passes.len(), is_whole);
@@ -81,8 +81,7 @@ fn groups_of_images_change_no_bit() {
 #[test]
 #[ignore = "needs a CUDA driver"]
 fn of_the_gpus_that_users_own_an_l4_takes_groups_by_the_rule() {
-    let ((gpu, visit), model) =
-        (Visit::open(0).unwrap(), synthetic::resnet("test", 64, [2, 1, 1, 1], (384, 128)).unwrap());
+    let ((gpu, visit), model) = (Visit::open(0).unwrap(), synthetic::resnet("test", 64, [2, 1, 1, 1], (384, 128)));
     let runner = runner(&visit, gpu, &model, 1);
     let sizes = |multiprocessors, cache| {
         let (network, gpu) = (&runner.network, Gpu::described(multiprocessors, cache));

@@ -4,21 +4,21 @@
 use std::collections::{BTreeSet, HashMap};
 
 use half::f16;
-use serde_json::json;
 
 use super::{bits, poison, read, reserve, run, upload};
 use crate::backend::cuda::context::{CodePath, Context};
 use crate::backend::cuda::network::Pass;
 use crate::backend::tests::cases::{BATCH, Case, DOMAIN_ROWS};
 use crate::backend::tests::{FP16_TOLERANCE, assert_none, mismatch, reference};
+use crate::internal::synthetic;
 use crate::model::builder::{Builder, Epilogue, Map, RELU, square};
 use crate::model::graph::{Shape, Window};
+use crate::model::schema::PoolKind;
 use crate::plan::{Operator, Plan, Value};
-use crate::synthetic;
 
 /// ResNet-50's widths, with few blocks and pixels.
 fn plan(blocks: [usize; 4], size: (usize, usize)) -> Plan {
-    Plan::new(synthetic::resnet("test", 64, blocks, size).unwrap().nodes())
+    Plan::new(synthetic::resnet("test", 64, blocks, size).nodes())
 }
 
 /// The plan through its second CFD module and a few steps more, where the fusions of the narrow stages end.
@@ -155,12 +155,9 @@ fn gated_streams(streams: usize, [inputs, channels]: [usize; 2], size: (usize, u
         net.conv(&pointwise, channels, square(3, 1, 1), channels, epilogues[1])
     };
     let streams: Vec<_> = (0..streams).map(stream).collect();
-    let add_gated = |sum: Option<Map>, stream: &Map| {
-        let fields = json!({"fc1": net.filter(&[2, channels]), "fc2": net.filter(&[channels, 2])});
-        Some(net.node_with("gate", stream, stream.shape, fields, Epilogue { residual: sum.as_ref(), activation: None }))
-    };
+    let add_gated = |sum: Option<Map>, stream: &Map| Some(net.gate(stream, 2, sum.as_ref()));
     let sum = streams.iter().fold(None, add_gated).unwrap();
-    let pooled = net.node("global_pool", &sum, Shape::rows(1, channels), json!({"kind": "mean"}));
+    let pooled = net.pool(&sum, PoolKind::Mean);
     Plan::new(net.finish(&pooled).nodes())
 }
 

@@ -10,10 +10,11 @@ use std::sync::{Mutex, PoisonError};
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, ensure};
-use reid_engine::{Crop, Engine, Image, PixelFormat, Policy, synthetic};
+use reid_engine::internal::synthetic;
+use reid_engine::{Crop, Engine, Image, PixelFormat, Policy};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::Embedded;
+use crate::record::Embedded;
 use crate::terminal::note;
 
 const MAGIC: &str = "reid-engine resume ";

@@ -1,8 +1,14 @@
 //! Decodes files in parallel while the engine embeds the ones before them. Only a few batches are ever in memory.
 
 mod failures;
+mod frames;
 mod journal;
+pub mod live;
+mod reorder;
+mod resume;
+mod sources;
 mod spool;
+pub mod votes;
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::sync_channel;
@@ -11,60 +17,20 @@ use anyhow::{Context, Result, ensure};
 use image::RgbImage;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rayon::prelude::*;
-use reid_engine::{Crop, Device, Embeddings, Engine, InputSpec, Rejection};
+use reid_engine::{Crop, Device, Engine, InputSpec};
 
 pub use self::failures::{report_failure, sum_up_failures};
+pub use self::frames::embed_boxes;
 pub use self::journal::{Journal, Key};
+pub use self::sources::embed_sources;
 pub use self::spool::Spool;
-use crate::decode::{as_crop, decode_for};
-use crate::inputs::{Input, walk_all};
-use crate::source_name;
+use crate::inputs::decode::{as_crop, decode_for};
+use crate::inputs::files::{Input, walk_all};
+use crate::record::{Embedded, Tally};
+use reid_engine::source;
 
 /// On a GPU, uploads overlap with kernels only within one call.
 const BATCHES_PER_GPU_CALL: usize = 4;
-
-/// What became of an input.
-pub enum Embedded {
-    Row { embedding: Vec<f32>, matched_policy: bool },
-    Suppressed,
-    Failed(String),
-}
-
-impl Embedded {
-    pub fn all(embeddings: &Embeddings) -> impl Iterator<Item = Self> {
-        embeddings.iter().enumerate().map(|(index, row)| match row {
-            Ok(row) => Self::Row { embedding: row.to_vec(), matched_policy: embeddings.matched_policy(index) },
-            Err(Rejection::Suppressed) => Self::Suppressed,
-            Err(rejection) => Self::Failed(rejection.to_string()),
-        })
-    }
-
-    pub fn row(&self) -> Option<&[f32]> {
-        if let Self::Row { embedding, .. } = self { Some(embedding) } else { None }
-    }
-
-    pub fn error(&self) -> Option<&str> {
-        if let Self::Failed(cause) = self { Some(cause) } else { None }
-    }
-
-    pub fn is_suppressed(&self) -> bool {
-        matches!(self, Self::Suppressed)
-    }
-}
-
-/// How many inputs there were, and how many of them failed.
-#[derive(Clone, Copy, Default)]
-pub struct Tally {
-    pub inputs: usize,
-    pub failed: usize,
-}
-
-impl Tally {
-    pub fn count(&mut self, embedded: &Embedded) {
-        self.inputs += 1;
-        self.failed += usize::from(embedded.error().is_some());
-    }
-}
 
 /// How many crops to give the engine at once.
 pub fn call_len(engine: &Engine) -> usize {
@@ -114,7 +80,7 @@ pub fn resume_all(
     domain.into_iter().try_for_each(|name| engine.model().check_domain(name))?;
     embed_files(engine, walk_all(roots), domain, journal, &progress, |path, embedded| {
         tally.count(&embedded);
-        receive(&source_name::of(path), embedded)
+        receive(&source::name_of(path), embedded)
     })?;
     ensure!(tally.inputs > 0, "no images in {roots:?}");
     ensure!(tally.failed < tally.inputs, "no image could be embedded");
@@ -160,7 +126,7 @@ pub fn embed_files(
                     let keeping = journal.zip(key).filter(|_| recalled.is_none());
                     let embedded = recalled.or_else(|| fresh.next()).context("the engine returned too few rows")?;
                     keeping.map_or(Ok(()), |(journal, key)| journal.keep(key, &embedded))?;
-                    embedded.error().inspect(|cause| report_failure(source_name::of(&input.path), cause));
+                    embedded.error().inspect(|cause| report_failure(source::name_of(&input.path), cause));
                     receive(&input.path, embedded)
                 })
             })?;

@@ -5,7 +5,7 @@ use std::io::{BufReader, BufWriter, Read, Seek, Write};
 
 use anyhow::{Context, Result};
 
-use super::Embedded;
+use crate::record::Embedded;
 
 pub struct Spool {
     file: BufWriter<File>,

@@ -95,7 +95,7 @@ mod tests {
         let (pinned, address) = (PinnedBuffer::new(0, BYTES).unwrap(), context.reserve(BYTES).unwrap());
         context.synchronize().unwrap();
         let (input, locator) =
-            (crate::synthetic::narrow_model().unwrap().input().clone(), Locator::new(&context).unwrap());
+            (crate::internal::synthetic::narrow_model().unwrap().input().clone(), Locator::new(&context).unwrap());
         let shape = Shape { height: input.height, width: input.width, channels: 3 };
         let resizer = Resizer::new(input, Cells::new(shape, Window::THREE_BY_THREE));
         let copies = |plane| {
