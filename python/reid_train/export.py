@@ -11,22 +11,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from . import schema
 from .backbone import Ibn, ResidualBlock
 from .cfd import Calibrated, CfdModule, Cin, Csbn, InstanceNorm, SpatialGate, Split, scale_and_shift
 from .errors import InputError
 from .files import write_whole
 from .network import CfdNetwork
+from .schema import SOURCE_FIELDS as SOURCE_FIELDS
+from .schema import Activation, Pair
+from .schema import Json as Json
 from .variant import InputFormat
-from .vit import LARGE_PATCH
 
 FORMAT = "reid-engine-model"
 FORMAT_VERSIONS = ("1", "2")
 PRECISIONS = {"fp16": torch.float16, "fp32": torch.float32}
 ROW_FIELDS = {"weight": "weight", "bias": "bias", "mean": "running_mean", "variance": "running_var"}
-SOURCE_FIELDS = ("input", "residual", "second")
-VERSION_2_FIELDS = {"dilation", "across_channels", "hidden_activation", "hard", "prefix", "domain_offsets", "head_size"}
-
-Json = dict[str, Any]
 
 
 def fold(weight: Tensor, bias: Tensor, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
@@ -38,20 +37,6 @@ def fold(weight: Tensor, bias: Tensor, scale: Tensor, shift: Tensor) -> tuple[Te
 
 def is_model(metadata: dict[str, str]) -> bool:
     return metadata.get("format") == FORMAT and metadata.get("format_version") in FORMAT_VERSIONS
-
-
-def _needs_version_2(node: Json) -> bool:
-    op, is_dense = node["op"], node["op"] == "linear" or (node["op"] == "conv" and node.get("groups", 1) == 1)
-    first_activations = () if op == "gate" else ("relu", "gelu") if is_dense else ("relu",)
-    return (
-        op in ("context_gate", "select")
-        or not VERSION_2_FIELDS.isdisjoint(node)
-        or node.get("activation") not in (None, *first_activations)
-        or not isinstance(node.get("padding", 0), int)
-        or node.get("stride") == LARGE_PATCH
-        or (op, node["input"]) == ("instance_norm", "image")
-        or (op == "tokens" and "class_token" not in node)
-    )
 
 
 class GraphWriter:
@@ -70,11 +55,11 @@ class GraphWriter:
         self.tensors[name] = stored
         return name
 
-    def pair(self, name: str, weight: Tensor, bias: Tensor) -> Json:
+    def pair(self, name: str, weight: Tensor, bias: Tensor) -> Pair:
         stored_as = self.weight_type if weight.ndim > 1 else torch.float32
         return {"weight": self.tensor(f"{name}.weight", weight, stored_as), "bias": self.tensor(f"{name}.bias", bias)}
 
-    def folded_pair(self, name: str, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> Json:
+    def folded_pair(self, name: str, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> Pair:
         return self.pair(name, *fold(conv.weight, torch.zeros_like(conv.weight[:, 0, 0, 0]), *scale_and_shift(norm)))
 
     def node(self, name: str, op: str, source: str, **fields: Any) -> str:
@@ -82,9 +67,22 @@ class GraphWriter:
         self.nodes.append({"name": name, "op": op, "input": source} | present)
         return name
 
-    def conv(self, name: str, source: str, conv: nn.Conv2d, norm: nn.BatchNorm2d, **fields: Any) -> str:
+    def add(self, name: str, source: str, operator: schema.Operator) -> str:
+        return self.node(name, operator.op, source, **operator.fields())
+
+    def conv(
+        self,
+        name: str,
+        source: str,
+        conv: nn.Conv2d,
+        norm: nn.BatchNorm2d,
+        residual: str | None = None,
+        activation: Activation | None = None,
+    ) -> str:
         pair = self.folded_pair(name, conv, norm)
-        return self.node(name, "conv", source, **pair, stride=conv.stride[0], padding=conv.padding[0], **fields)
+        return self.add(
+            name, source, schema.Conv(pair, conv.stride[0], int(conv.padding[0]), None, residual, activation)
+        )
 
     def block(self, name: str, source: str, block: ResidualBlock) -> str:
         *inner, (last, last_norm) = block.branch()
@@ -94,7 +92,7 @@ class GraphWriter:
             if isinstance(norm, Ibn):
                 x, half = self.conv(f"{name}.conv{number}", x, conv, norm.BN), f"{name}.bn{number}.IN"
                 pair = self.pair(half, norm.IN.weight, norm.IN.bias)
-                x = self.node(half, "instance_norm", x, **pair, epsilon=norm.IN.eps, activation="relu")
+                x = self.add(half, x, schema.InstanceNorm(pair, norm.IN.eps, activation="relu"))
             else:
                 x = self.conv(f"{name}.conv{number}", x, conv, norm, activation="relu")
         if block.downsample is not None:
@@ -103,16 +101,18 @@ class GraphWriter:
             shortcut = self.conv(f"{name}.downsample", source, projection, projection_norm)
         return self.conv(f"{name}.conv{block.depth}", x, last, last_norm, residual=shortcut, activation="relu")
 
-    def norm(self, name: str, norm: nn.Module) -> Json | None:
+    def norm(self, name: str, norm: nn.Module) -> schema.Norm | None:
+        statistics: schema.Statistics | schema.DomainStatistics
         if isinstance(norm, Csbn):
-            statistics = {"kind": "domain"} | {
-                field: self.tensor(f"{name}.{field}", torch.stack([getattr(row, attribute) for row in norm.rows()]))
+            weight, bias, mean, variance = (
+                self.tensor(f"{name}.{field}", torch.stack([getattr(row, attribute) for row in norm.rows()]))
                 for field, attribute in ROW_FIELDS.items()
-            }
+            )
+            statistics = {"kind": "domain", "weight": weight, "bias": bias, "mean": mean, "variance": variance}
         elif isinstance(norm, Cin | InstanceNorm):
-            statistics = {"kind": "instance"} | self.pair(name, norm.weight, norm.bias)
+            statistics = {"kind": "instance", **self.pair(name, norm.weight, norm.bias)}
         elif isinstance(norm, nn.BatchNorm2d):
-            statistics = {"kind": "folded"} | self.pair(name, *scale_and_shift(norm))
+            statistics = {"kind": "folded", **self.pair(name, *scale_and_shift(norm))}
         else:
             return None
         if not isinstance(norm, Calibrated):
@@ -123,8 +123,8 @@ class GraphWriter:
             "statistics": statistics,
         }
 
-    def split(self, name: str, split: Split) -> Json:
-        fields = {
+    def split(self, name: str, split: Split) -> schema.Split:
+        fields: schema.Split = {
             "fc1": self.pair(f"{name}.fc1", split.fc1.weight, split.fc1.bias),
             "fc2": self.pair(f"{name}.fc2", split.fc2.weight, split.fc2.bias),
         }
@@ -135,12 +135,12 @@ class GraphWriter:
     def cfd(self, name: str, source: str, module: CfdModule) -> str:
         csbn = self.norm(f"{name}.csbn", module.csbn)
         splits = [self.split(f"{name}.split{number}", split) for number, split in enumerate(module.splits(), start=1)]
-        return self.node(name, "cfd", source, csbn=csbn, splits=splits, cin=self.norm(f"{name}.cin", module.cin))
+        return self.add(name, source, schema.Cfd(csbn, splits, self.norm(f"{name}.cin", module.cin)))
 
     def network(self, network: CfdNetwork) -> None:
-        activation = "relu" if network.backbone.stem_relu else None
+        activation: Activation | None = "relu" if network.backbone.stem_relu else None
         x = self.conv("conv1", "image", network.backbone.conv1, network.backbone.bn1, activation=activation)
-        x = self.node("maxpool", "max_pool", x, **network.backbone.max_pool.node_fields())
+        x = self.add("maxpool", x, schema.MaxPool(**network.backbone.max_pool.node_fields()))
         modules = network.cfd_modules()
         for index, stage in enumerate(network.backbone.stages()):
             for number, block in enumerate(stage):
@@ -148,13 +148,13 @@ class GraphWriter:
                 x = self.block(f"layer{index + 1}.{number}", x, block)
             if index in modules:
                 x = self.cfd(f"cfd.{index}", x, modules[index])
-        x = self.node("pool", "gem", x, p=self.tensor("pool.p", network.pool.p))
-        self.node("embedding", "embedding", x, neck=self.pair("neck", *scale_and_shift(network.neck)))
+        x = self.add("pool", x, schema.Gem(self.tensor("pool.p", network.pool.p)))
+        self.add("embedding", x, schema.Embedding(self.pair("neck", *scale_and_shift(network.neck))))
 
     def save(self, path: Path, architecture: str, form: InputFormat, domain_names: Sequence[str], **extra: str) -> None:
         metadata = {
             "format": FORMAT,
-            "format_version": "2" if any(map(_needs_version_2, self.nodes)) else "1",
+            "format_version": "2" if any(map(schema.needs_version_2, self.nodes)) else "1",
             "architecture": architecture,
             "input": json.dumps(asdict(form)),
             "domains": json.dumps([{"name": name, "trained": True} for name in domain_names]),

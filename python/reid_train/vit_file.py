@@ -10,6 +10,7 @@ from safetensors import safe_open
 from .checkpoint import load_exactly, read_checkpoint
 from .errors import InputError
 from .export import PRECISIONS, GraphWriter, Json, is_model
+from .schema import Activation, Attention, ClassToken, Conv, Embedding, LayerNorm, Linear, Pair, Tokens
 from .variant import InputFormat
 from .vit import ADAPTERS, HEAD_SIZE, Vit, VitShape
 
@@ -17,24 +18,28 @@ from .vit import ADAPTERS, HEAD_SIZE, Vit, VitShape
 def _write_graph(writer: GraphWriter, network: Vit) -> None:
     shape = network.shape
 
-    def layer(op: str, name: str, source: str, **fields: object) -> str:
-        pair = writer.pair(name, network.get_parameter(f"{name}.weight"), network.get_parameter(f"{name}.bias"))
-        return writer.node(name, op, source, **pair, **fields)
+    def pair(name: str) -> Pair:
+        return writer.pair(name, network.get_parameter(f"{name}.weight"), network.get_parameter(f"{name}.bias"))
 
-    x = layer("conv", "patches", "image", stride=shape.stride, padding=0)
-    fields = {name: writer.tensor(name, network.get_parameter(name)) for name in ("class_token", "positions")}
-    x = writer.node("tokens", "tokens", x, **fields)
+    def linear(name: str, source: str, residual: str | None = None, activation: Activation | None = None) -> str:
+        return writer.add(name, source, Linear(pair(name), residual, activation))
+
+    def norm(name: str, source: str) -> str:
+        return writer.add(name, source, LayerNorm(pair(name), shape.epsilon))
+
+    x = writer.add("patches", "image", Conv(pair("patches"), shape.stride))
+    class_token, positions = (writer.tensor(name, network.get_parameter(name)) for name in ("class_token", "positions"))
+    x = writer.add("tokens", x, Tokens(class_token, positions))
     for index in range(shape.depth):
         block = f"blocks.{index}"
-        qkv = layer("linear", f"{block}.qkv", layer("layer_norm", f"{block}.norm1", x, epsilon=shape.epsilon))
-        attended = writer.node(f"{block}.attention", "attention", qkv, heads=shape.width // HEAD_SIZE)
+        qkv = linear(f"{block}.qkv", norm(f"{block}.norm1", x))
+        attended = writer.add(f"{block}.attention", qkv, Attention(shape.width // HEAD_SIZE))
         if index == shape.depth - 1:
             # From here on, nothing but the class token reaches the embedding.
-            x, attended = (writer.node(f"{source}.class", "class_token", source) for source in (x, attended))
-        x = layer("linear", f"{block}.proj", attended, residual=x)
-        normed = layer("layer_norm", f"{block}.norm2", x, epsilon=shape.epsilon)
-        x = layer("linear", f"{block}.fc2", layer("linear", f"{block}.fc1", normed, activation="gelu"), residual=x)
-    writer.node("embedding", "embedding", layer("layer_norm", "norm", x, epsilon=shape.epsilon))
+            x, attended = (writer.add(f"{source}.class", source, ClassToken()) for source in (x, attended))
+        x = linear(f"{block}.proj", attended, residual=x)
+        x = linear(f"{block}.fc2", linear(f"{block}.fc1", norm(f"{block}.norm2", x), activation="gelu"), residual=x)
+    writer.add("embedding", norm("norm", x), Embedding())
 
 
 def _write_adapters(writer: GraphWriter, network: Vit) -> Json:

@@ -10,8 +10,8 @@ import torch
 from torch.nn import functional
 
 from ..engine import embed_on_cpu
-from ..export import SOURCE_FIELDS, Json
 from ..images import save_as_png
+from ..schema import SOURCE_FIELDS, ClassToken, Embedding, GlobalPool, Json
 from .convert import Converted
 
 TOKEN_OPS = ("tokens", "linear", "layer_norm", "attention", "class_token", "select")
@@ -54,11 +54,8 @@ class Comparison:
         writer.nodes = self._leading_to(name)
         named = {text for node in writer.nodes for text in _strings(node | {"name": None})}
         writer.tensors = {key: value for key, value in writer.tensors.items() if key in named}
-        if writer.nodes[-1]["op"] in TOKEN_OPS:
-            writer.node("probe", "class_token", name)
-        else:
-            writer.node("probe", "global_pool", name, kind="mean")
-        writer.node("embedding", "embedding", "probe")
+        probe = ClassToken() if writer.nodes[-1]["op"] in TOKEN_OPS else GlobalPool("mean")
+        writer.add("embedding", writer.add("probe", name, probe), Embedding())
         writer.save(model := self.scratch / "prefix.safetensors", "prefix", self.converted.form, self.converted.cameras)
         return self.distance(model, name)
 

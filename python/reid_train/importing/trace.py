@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .. import schema
 from ..cfd import EPSILON, pixel_mean
 from ..errors import InputError
 from ..export import GraphWriter, fold
@@ -57,20 +58,30 @@ class Trace:
     def _name(self, layer: str) -> str:
         return layer.removeprefix(self.prefix).replace("downsample.0", "downsample")
 
-    def _node(
-        self, layer: str, op: str, x: Map, y: Tensor, residual: Map | None = None, relu: bool = False, **fields: object
-    ) -> Map:
-        if residual is not None:
-            if residual.value.shape != y.shape:
-                raise InputError(f"{self.weights.path}: the output of {layer} does not fit its shortcut")
-            y, fields["residual"] = y + residual.value, residual.node
-        if relu:
-            y, fields["activation"] = y.relu(), "relu"
-        name = self.writer.node(self._name(layer), op, x.node, **fields)
+    def _node(self, layer: str, operator: schema.Operator, x: Map, y: Tensor) -> Map:
+        name = self.writer.add(self._name(layer), x.node, operator)
         self.probes[name] = y.mean((2, 3))
         return Map(name, y)
 
-    def _pair(self, layer: str, weight: Tensor, bias: Tensor) -> dict[str, str]:
+    def _ending(
+        self,
+        layer: str,
+        operator: schema.Conv | schema.InstanceNorm | schema.Gate,
+        x: Map,
+        y: Tensor,
+        residual: Map | None,
+        relu: bool,
+    ) -> Map:
+        """A node that may end in a sum and a ReLU."""
+        if residual is not None:
+            if residual.value.shape != y.shape:
+                raise InputError(f"{self.weights.path}: the output of {layer} does not fit its shortcut")
+            y, operator.residual = y + residual.value, residual.node
+        if relu:
+            y, operator.activation = y.relu(), "relu"
+        return self._node(layer, operator, x, y)
+
+    def _pair(self, layer: str, weight: Tensor, bias: Tensor) -> schema.Pair:
         return self.writer.pair(self._name(layer), weight, bias)
 
     def conv(
@@ -103,8 +114,8 @@ class Trace:
             batch_norm = BatchNorm.taken(self.weights, norm, len(weight) - skipped, name)
             y[:, skipped:] = batch_norm(y[:, skipped:])
             weight, offset = fold(weight, offset, *batch_norm.folded())
-        geometry = {"stride": stride, "padding": kernel // 2, "groups": groups if groups > 1 else None}
-        return self._node(layer, "conv", x, y, residual, relu, **self._pair(layer, weight, offset), **geometry)
+        conv = schema.Conv(self._pair(layer, weight, offset), stride, kernel // 2, groups if groups > 1 else None)
+        return self._ending(layer, conv, x, y, residual, relu)
 
     def instance_norm(
         self, x: Map, layer: str, channels: int | None = None, residual: Map | None = None, relu: bool = True
@@ -114,14 +125,14 @@ class Trace:
         y = x.value.clone()
         y[:, :channels] = functional.instance_norm(y[:, :channels], weight=weight, bias=bias, eps=EPSILON)
         pair = self._pair(layer, weight, bias)
-        return self._node(layer, "instance_norm", x, y, residual, relu, **pair, epsilon=EPSILON)
+        return self._ending(layer, schema.InstanceNorm(pair, EPSILON), x, y, residual, relu)
 
     def max_pool(self, x: Map, kind: str = "padded") -> Map:
         pool = MAX_POOLS[kind]
-        return self._node("maxpool", "max_pool", x, pool(x.value), **pool.node_fields())
+        return self._node("maxpool", schema.MaxPool(**pool.node_fields()), x, pool(x.value))
 
     def halve(self, x: Map, name: str) -> Map:
-        return self._node(name, "average_pool", x, functional.avg_pool2d(x.value, 2), kernel=2, stride=2, padding=0)
+        return self._node(name, schema.AveragePool(kernel=2, stride=2, padding=0), x, functional.avg_pool2d(x.value, 2))
 
     def gate(self, x: Map, layer: str, name: str, residual: Map | None, relu: bool = False) -> Map:
         """Squeeze and excitation, by two convolutions or two linears with no bias. Nodes may share one's tensors."""
@@ -137,7 +148,9 @@ class Trace:
                 bias = self.weights.take(f"{layer}.{part}.bias", len(weight), fitting=f"{layer}.{part}.weight")
             y = activation(functional.linear(y, weight, bias))
             fields[part] = self._pair(f"{layer}.{part}", weight, bias)
-        return self._node(name, "gate", x, x.value * y[:, :, None, None], residual, relu, **fields)
+        return self._ending(
+            name, schema.Gate(fields["fc1"], fields["fc2"]), x, x.value * y[:, :, None, None], residual, relu
+        )
 
     def non_local(self, x: Map, layer: str) -> Map:
         """fast-reid's block: x + BN(W y), where yᵢ = Σⱼ (θᵢ·φⱼ) gⱼ / pixels."""
@@ -160,20 +173,20 @@ class Trace:
             return torch.cat([functional.pad(value, margins) for value in values], axis)
 
         pair = self._pair(f"{layer}.inputs", padded(kernels, 0), padded(biases, 0))
-        mixed = self._node(f"{layer}.inputs", "conv", x, padded(projected, 1), None, False, **pair, stride=1, padding=0)
-        mixed = self._node(layer, "non_local", mixed, padded([y], 1))
+        mixed = self._node(f"{layer}.inputs", schema.Conv(pair), x, padded(projected, 1))
+        mixed = self._node(layer, schema.NonLocal(), mixed, padded([y], 1))
         pair = self._pair(f"{layer}.W", *fold(padded([out_weight], 1), out_bias, *norm.folded()))
-        return self._node(f"{layer}.W", "conv", mixed, output, x, False, **pair, stride=1, padding=0)
+        return self._ending(f"{layer}.W", schema.Conv(pair), mixed, output, x, False)
 
     def average(self, x: Map) -> Map:
-        return self._node("pool", "global_pool", x, pixel_mean(x.value), kind="mean")
+        return self._node("pool", schema.GlobalPool("mean"), x, pixel_mean(x.value))
 
     def gem(self, x: Map, p: float) -> Map:
         y = pixel_mean(x.value.clamp(min=GEM_FLOOR) ** p) ** (1 / p)
-        return self._node("pool", "gem", x, y, p=self.writer.tensor("pool.p", torch.tensor([p])))
+        return self._node("pool", schema.Gem(self.writer.tensor("pool.p", torch.tensor([p]))), x, y)
 
     def embedding(self, x: Map, neck: BatchNorm | None = None) -> None:
         if neck is None:
-            self._node("embedding", "embedding", x, x.value)
+            self._node("embedding", schema.Embedding(), x, x.value)
         else:
-            self._node("embedding", "embedding", x, neck(x.value), neck=self._pair("neck", *neck.folded()))
+            self._node("embedding", schema.Embedding(self._pair("neck", *neck.folded())), x, neck(x.value))

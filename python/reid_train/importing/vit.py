@@ -1,13 +1,15 @@
 """A ViT's layers, which run the checkpoint's own tensors literally and write the graph. Values are [N, tokens, C]."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..export import GraphWriter, Json
+from .. import schema
+from ..export import GraphWriter
 from ..reference_layers import ACTIVATIONS
 from ..vit import HEAD_SIZE, VitShape
 from .lora import Adapter
@@ -55,23 +57,19 @@ class VitTrace:
         depth = weights.count(names.prefix + names.blocks)
         self.shape = VitShape(width, depth, hidden, patch, settings["stride"], settings["layer_norm_eps"])
 
-    def node(self, name: str, op: str, source: str, y: Tensor, **fields: object) -> Map:
+    def node(self, name: str, operator: schema.Operator, source: str, y: Tensor) -> Map:
         self.probes[name] = y[:, 0]
-        return Map(self.writer.node(name, op, source, **fields), y)
+        return Map(self.writer.add(name, source, operator), y)
 
-    def layer(self, name: str, op: str, x: Map, folded: Folded, **fields: object) -> Map:
-        return self.node(
-            name, op, x.node, folded.value, **self.writer.pair(name.rpartition(PASS)[2], *folded[1:]), **fields
-        )
+    def layer(self, name: str, operator: Callable[[schema.Pair], schema.Operator], x: Map, folded: Folded) -> Map:
+        return self.node(name, operator(self.writer.pair(name.rpartition(PASS)[2], *folded[1:])), x.node, folded.value)
 
     def select(self, name: str, x: Map, tokens: list[int]) -> Map:
-        return self.node(name, "select", x.node, x.value[:, tokens], tokens=tokens)
+        return self.node(name, schema.Select(tokens), x.node, x.value[:, tokens])
 
     def first_token(self, x: Map) -> Map:
-        name = f"{x.node}.class"
-        return (
-            Map(name, x.value[:, :1]) if name in self.probes else self.node(name, "class_token", x.node, x.value[:, :1])
-        )
+        name, y = f"{x.node}.class", x.value[:, :1]
+        return Map(name, y) if name in self.probes else self.node(name, schema.ClassToken(), x.node, y)
 
     def norm(self, name: str, x: Map, layer: str, neck: BatchNorm | None = None) -> Map:
         weight, bias = self.weights.pair(layer, self.shape.width)
@@ -79,7 +77,7 @@ class VitTrace:
         if neck:
             scale, shift = neck.folded()
             y, weight, bias = neck(y.mT).mT, weight * scale, bias * scale + shift
-        return self.layer(name, "layer_norm", x, Folded(y, weight, bias), epsilon=self.shape.epsilon)
+        return self.layer(name, partial(schema.LayerNorm, epsilon=self.shape.epsilon), x, Folded(y, weight, bias))
 
     def _linear(self, x: Map, block: str, role: str, outputs: int) -> Folded:
         """With its adapter and its layer scale."""
@@ -98,7 +96,7 @@ class VitTrace:
             y, weight, bias = y * scale, weight * scale[:, None], bias * scale
         return Folded(y, weight, bias)
 
-    def _camera_offsets(self) -> tuple[Tensor, Json | None]:
+    def _camera_offsets(self) -> tuple[Tensor, schema.DomainOffsets | None]:
         """What the mean camera adds to the tokens, and the node's field."""
         offsets = torch.zeros_like(self.positions)
         name, axes = ("cv_embed", ()) if self.is_clip else (f"{self.names.prefix}sie_embed", (1,))
@@ -115,13 +113,17 @@ class VitTrace:
         weight = self.weights.take(f"{layer}.weight", shape.width, 3, shape.patch, shape.patch)
         bias = torch.zeros(shape.width) if self.is_clip else self.weights.take(f"{layer}.bias", shape.width)
         y = functional.conv2d(images, weight, bias, shape.stride).flatten(2).mT
-        x = self.layer("patches", "conv", Map("image", images), Folded(y, weight, bias), stride=shape.stride, padding=0)
+        x = self.layer(
+            "patches", partial(schema.Conv, stride=shape.stride), Map("image", images), Folded(y, weight, bias)
+        )
         self.probes[x.node] = y.mean(1)
 
         offsets, cameras = self._camera_offsets()
         y = torch.cat([self.class_token.expand(len(y), 1, -1), y], dim=1) + self.positions + offsets
-        fields = {name: self.writer.tensor(name, getattr(self, name)) for name in ("class_token", "positions")}
-        x = self.node("tokens", "tokens", x.node, y, **fields, domain_offsets=cameras)
+        class_token, positions = (
+            self.writer.tensor(name, getattr(self, name)) for name in ("class_token", "positions")
+        )
+        x = self.node("tokens", schema.Tokens(class_token, positions, cameras), x.node, y)
         return self.norm("first_norm", x, f"{self.names.prefix}ln_pre") if self.is_clip else x
 
     def qkv(self, name: str, x: Map, block: str) -> Map:
@@ -136,29 +138,29 @@ class VitTrace:
             # The engine divides scores by the root of a head's size, so the queries take the rest.
             y[..., :width] /= self.heads**0.5
             weight[:width] /= self.heads**0.5
-        return self.layer(f"{name}.qkv", "linear", normed, Folded(y, weight, bias))
+        return self.layer(f"{name}.qkv", schema.Linear, normed, Folded(y, weight, bias))
 
     def mix(self, name: str, x: Map, qkv: Map, block: str, *, is_last: bool) -> Map:
         """The rest of a block. The last keeps only the class token."""
-        size, activation = self.shape.width // self.heads, "quick_gelu" if self.is_clip else "gelu"
+        size = self.shape.width // self.heads
+        activation: schema.Activation = "quick_gelu" if self.is_clip else "gelu"
         queries, keys, values = qkv.value.unflatten(2, (3, self.heads, size)).permute(2, 0, 3, 1, 4)
         y = ((queries @ keys.mT / size**0.5).softmax(3) @ values).transpose(1, 2).flatten(2)
         head_size = None if size == HEAD_SIZE else size
-        attended = self.node(f"{name}.attention", "attention", qkv.node, y, heads=self.heads, head_size=head_size)
+        attended = self.node(f"{name}.attention", schema.Attention(self.heads, head_size), qkv.node, y)
         if is_last:
             x, attended = self.first_token(x), self.first_token(attended)
 
         def added(role: str, source: Map, residual: Map) -> Map:
             y, *pair = self._linear(source, block, role, self.shape.width)
-            return self.layer(
-                f"{name}.{role}", "linear", source, Folded(residual.value + y, *pair), residual=residual.node
-            )
+            linear = partial(schema.Linear, residual=residual.node)
+            return self.layer(f"{name}.{role}", linear, source, Folded(residual.value + y, *pair))
 
         x = added("proj", attended, x)
         normed = self.norm(f"{name}.norm2", x, f"{block}.{self.names.layers['norm2']}")
         y, *pair = self._linear(normed, block, "fc1", self.shape.hidden)
         folded = Folded(ACTIVATIONS[activation](y), *pair)
-        return added("fc2", self.layer(f"{name}.fc1", "linear", normed, folded, activation=activation), x)
+        return added("fc2", self.layer(f"{name}.fc1", partial(schema.Linear, activation=activation), normed, folded), x)
 
     def block(self, name: str, x: Map, block: str, *, is_last: bool = False) -> Map:
         return self.mix(name, x, self.qkv(name, x, block), block, is_last=is_last)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .. import schema
 from ..errors import InputError
 from ..vit import HEAD_SIZE
 from ..vit_file import vit_metadata
@@ -21,7 +22,7 @@ def _neck(vit: VitTrace, layer: str, channels: int) -> BatchNorm | None:
 
 
 def _project(vit: VitTrace, x: Map, weight: Tensor) -> Map:
-    return vit.layer("projection", "linear", x, Folded(x.value @ weight.T, weight, torch.zeros(len(weight))))
+    return vit.layer("projection", schema.Linear, x, Folded(x.value @ weight.T, weight, torch.zeros(len(weight))))
 
 
 def _embed(vit: VitTrace, parts: list[tuple[Map, str, float]]) -> None:
@@ -34,9 +35,9 @@ def _embed(vit: VitTrace, parts: list[tuple[Map, str, float]]) -> None:
         lines.append(factor * torch.stack(neck.folded() if neck else (torch.ones(channels), torch.zeros(channels))))
     x = parts[0][0]
     for index, (part, _, _) in enumerate(parts[1:], start=1):
-        x = vit.node(f"joined.{index}", "concat", x.node, torch.cat([x.value, part.value], dim=2), second=part.node)
+        x = vit.node(f"joined.{index}", schema.Concat(part.node), x.node, torch.cat([x.value, part.value], dim=2))
     scale, shift = torch.cat(lines, dim=1)
-    vit.node("embedding", "embedding", x.node, torch.cat(values, dim=2), neck=vit.writer.pair("neck", scale, shift))
+    vit.node("embedding", schema.Embedding(vit.writer.pair("neck", scale, shift)), x.node, torch.cat(values, dim=2))
 
 
 def _jigsaw_parts(vit: VitTrace, patches: int) -> list[list[int]]:
@@ -85,5 +86,5 @@ def trace_vit(vit: VitTrace, images: Tensor) -> tuple[str, dict[str, str]]:
         _embed(vit, [(_project(vit, vit.norm("norm", x, norm), weight), neck, 1.0)])
         return label, {}
     x = vit.norm("norm", x, norm, _neck(vit, neck, shape.width) if vit.settings.knows("feature") else None)
-    vit.node("embedding", "embedding", x.node, x.value)
+    vit.node("embedding", schema.Embedding(), x.node, x.value)
     return label, vit_metadata(shape) if vit.heads * HEAD_SIZE == shape.width and not vit.cameras else {}
