@@ -17,6 +17,9 @@ from reid_train.variant import Variant
 
 ROOT = Path(__file__).parents[3]
 NARROW = ["--arch", "cfd-r18", "--width", "8", "--size", "96x48"]
+OSNET = (
+    "osnet_x0_25_msmt17_combineall_256x128_amsgrad_ep150_stp60_lr0.0015_b64_fb10_softmax_labelsmooth_flip_jitter.pth"
+)
 
 
 @cache
@@ -136,8 +139,21 @@ def lora(folder):
     (folder / "adapter_config.json").write_text('{"lora_alpha": 8}')
 
 
+def checkpoint_of(family: str, path: Path) -> None:
+    torch.save(network_of(family).state_dict(), path)
+
+
+def from_the_checkout(path: Path) -> None:
+    (shutil.copytree if (ROOT / path).is_dir() else shutil.copy)(ROOT / path, path)
+
+
+def fuzz_seeds(path: Path) -> None:
+    from_the_checkout(path)
+    Path("python").symlink_to(ROOT / "python")  # it imports the tests' ONNX networks
+
+
 def imported_vit(path):
-    torch.save(network_of("transreid").state_dict(), checkpoint := path.with_suffix(".pth"))
+    checkpoint_of("transreid", checkpoint := path.with_suffix(".pth"))
     train("import", checkpoint, "--size", "64x32", "-o", path)
 
 
@@ -148,8 +164,8 @@ market = partial(draw_market_layout, people=4, images_each=4, seed=0)
 STAND_INS = {
     name: make
     for names, make in {
-        "examples/crops": partial(shutil.copytree, ROOT / "examples/crops"),
-        "weights/starter.safetensors": partial(shutil.copy, ROOT / "weights/starter.safetensors"),
+        "examples/crops weights/starter.safetensors tools/draw_search.py": from_the_checkout,
+        "fuzz/seeds.py": fuzz_seeds,
         "crops archive gate-crops yard-crops a b": crops,
         "pictures-of-them": pictures("{view}.png", people=1),
         "site-index": site_index,
@@ -169,9 +185,11 @@ STAND_INS = {
         "model.safetensors": model,
         "policy.safetensors": policy,
         "gallery.safetensors": gallery,
-        "your-model.onnx osnet.onnx baseline_R50.onnx": onnx,
+        "osnet.onnx baseline_R50.onnx": onnx,
         "weights.pth": our_checkpoint,
-        "your-checkpoint.pth market_sbs_R50-ibn.pth": their_checkpoint,
+        "market_sbs_R50-ibn.pth": their_checkpoint,
+        f"runs/{OSNET}": partial(checkpoint_of, "osnet"),
+        "transreid_market.pth": partial(checkpoint_of, "transreid-jigsaw"),
         "vit-folder": vit_folder,
         "my-lora": lora,
         "transreid.safetensors": imported_vit,

@@ -1,13 +1,17 @@
-"""Runs the manual's shell and Python examples, each page's in order and in a folder of its own.
+"""Runs the manual's shell and Python examples, each page's in order and in a folder of its own, and checks its links.
 
 A file that an example reads needs an entry in `stand_ins.py`. A command that cannot run needs one in NOT_RUN.
 """
 
 import os
 import re
+import shlex
 import subprocess
 import sys
+from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import pytest
 from markdown_it import MarkdownIt
@@ -15,18 +19,24 @@ from stand_ins import NARROW, ROOT, STAND_INS
 
 from reid_train import cli
 
-PAGES = [ROOT / "README.md", ROOT / "weights/README.md", *sorted(ROOT.glob("docs/*.md"))]
+GUIDES = [ROOT / folder / "README.md" for folder in (".", "weights", "kernels", "fuzz")]
+PAGES = [*GUIDES, *sorted(ROOT.glob("docs/*.md"))]
+MARKDOWN = MarkdownIt().enable("table")
 NOT_CODE = {"text", "json", "toml"}
+# Each of these needs the network, a GPU or Docker, or else says what runs it.
 NOT_RUN = {
-    r"^(make|cargo|rustup|git clone|cd|sudo) ": "it builds or installs the project, as CI and `make test-install` do",
-    r"^(\S*pip|apt-get|curl|wget) ": "it installs or downloads something",
-    r"--device cuda|--tune": "it needs a GPU",
-    r"^(cc |export PKG_CONFIG_PATH)": "it needs the C library, so bindings/c/tests/run runs it",
-    r"\bhf:": "it downloads a model; test_hub.py has a stand-in for the hub",
-    r"^reid-train bench": "compiling the peers takes minutes; test_bench.py runs it on less",
-    r"^torchrun ": "four more copies of PyTorch; test_training.py starts two",
-    r"run\.py ": "it needs a GPU and compute-sanitizer",
-    r"ray_embed\.py": "it needs Ray and a GPU",
+    r"^make (setup|test|lint)$": "`.ci/run` runs it",
+    r"^cargo install ": "it downloads crates; `make test-install` runs it",
+    r"^make -C bindings install-c |^export PKG_CONFIG_PATH|^cc ": "`make -C bindings test` runs it",
+    r"^make -C bindings install-python": "it downloads packages; `make -C bindings test` installs the same wheel",
+    r"^make (test-)?release$": "it downloads compilers",
+    r"^tar .* reid-engine-|^pip install reid_engine-": "`make test-release` installs the same files",
+    r"^docker ": "it needs Docker",
+    r"^fuzz/run ": "it downloads the fuzzer's crates",
+    r"^hf download ": "it downloads a model",
+    r"\bhf:": "it downloads a model",
+    r"--device cuda|--tune|--gpus 1|^python3 run\.py ": "it needs a GPU",
+    r"^torchrun ": "test_training.py runs it, with two processes",
 }
 # The first that matches adds its flags to a command. They replace the command's own, to make it quick and offline.
 QUICK = {
@@ -35,6 +45,8 @@ QUICK = {
     r"^reid-train export --arch": f"--random {' '.join(NARROW)}",
     r"^reid-train vit": "--backbone vit-folder --size 32x16 --steps 2 --people 2 --device cpu",
     r"^reid-train saner": "--steps 1 --false-route-rate 0.1 --min-recall 0 --device cpu",
+    r"^reid-train import transreid": "--size 64x32",
+    r"^reid-train bench": "--peers eager --batch 1 --rounds 2 --threads 1 --no-footprint --device cpu",
     r"^reid-engine adapt --centre": "--few-people",
     r"^reid-engine bench(?!.*--seconds)": "--seconds 0",
 }
@@ -42,9 +54,10 @@ ASSIGNMENTS = re.compile(r"(export )?(\w+=\S*\s*)+")
 
 
 def commands_in(script):
-    for line in script.replace("\\\n", " ").splitlines():
+    for line in re.sub(r"\\\n|(?<=\|)\n", " ", script).splitlines():
         if command := re.sub(r"(^|\s)#.*", "", line).strip():
-            yield re.sub(r"(target/release|\.venv/bin)/(?=reid-)", "", command)
+            command = command.replace(".venv/bin/python", shlex.quote(sys.executable))
+            yield re.sub(r"(target/release|\.venv/bin)/(?=reid-|hf )", "", command)
 
 
 def provide_inputs(words):
@@ -69,7 +82,9 @@ class Shell:
         return run(["bash", "-euo", "pipefail", "-c", self.variables + command], text=True)
 
     def words(self, command):
-        return self.bash(f"printf '%s\\0' {re.split('[|&;<>]', command)[0]}").split("\0")[:-1]
+        """Those of every program in a pipeline, without redirections."""
+        programs = re.split("[&;<>]", command)[0].replace("|", " ")
+        return self.bash(f"printf '%s\\0' {programs}").split("\0")[:-1]
 
     def run(self, command):
         print("$", command)
@@ -88,15 +103,18 @@ class Shell:
                 self.bash(command)
 
 
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@each_page
 def test_the_examples_run(page, tool, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("PATH", str(tool.path.parent), prepend=os.pathsep)
     monkeypatch.setenv("PTXSIM_DEVICE", "none")  # a simulated GPU would take minutes
     shell = Shell()
-    for block in MarkdownIt().parse(page.read_text()):
+    for block in MARKDOWN.parse(page.read_text()):
         if block.type not in ("fence", "code_block") or block.info in NOT_CODE:
             continue
         if block.info == "sh":
@@ -109,3 +127,42 @@ def test_the_examples_run(page, tool, tmp_path, monkeypatch):
         else:
             assert block.info == "python", f"line {block.map[0] + 1}: mark it as sh, python or one of {NOT_CODE}"
             subprocess.run([sys.executable, "-c", block.content], check=True)
+
+
+def links_in(page: Path) -> Iterator[str]:
+    for block in MARKDOWN.parse(page.read_text()):
+        for token in block.children or []:
+            if target := token.attrGet("href") or token.attrGet("src"):
+                yield str(target)
+
+
+def anchors_in(page: Path) -> Iterator[str]:
+    """Each heading's anchor, as GitHub spells it."""
+    for opening, heading in pairwise(MARKDOWN.parse(page.read_text())):
+        if opening.type == "heading_open":
+            text = "".join(token.content for token in heading.children or [])
+            yield re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-")
+
+
+def resolves(link: str, page: Path) -> bool:
+    parts = urlsplit(link)
+    if parts.scheme:
+        return True
+    target = page.parent / unquote(parts.path) if parts.path else page
+    return target.exists() and (not parts.fragment or unquote(parts.fragment) in anchors_in(target))
+
+
+@each_page
+def test_every_relative_link_resolves(page: Path) -> None:
+    assert [link for link in links_in(page) if not resolves(link, page)] == []
+
+
+def test_a_broken_link_is_found(tmp_path: Path) -> None:
+    page = tmp_path / "page.md"
+    page.write_text("# The `vit` key\n\n[a](#the-vit-key) [b](page.md#gone)\n\n| ![c](gone.png) |\n|---|\n")
+    assert [link for link in links_in(page) if not resolves(link, page)] == ["page.md#gone", "gone.png"]
+
+
+def test_the_readme_links_to_every_page() -> None:
+    linked = {ROOT / urlsplit(link).path for link in links_in(ROOT / "README.md")}
+    assert set(ROOT.glob("docs/*.md")) - linked == set()
