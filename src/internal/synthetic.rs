@@ -1,11 +1,10 @@
 //! Seeded networks and pictures, for self-checks and benchmarks that need no files. They recognise nobody.
 
-use fastrand::Rng;
-
 use crate::error::Result;
 use crate::model::Model;
 use crate::model::builder::{self, Builder, Filters, Map};
 use crate::model::schema::{Norm, Op, Split, Statistics};
+pub use crate::pixels::picture;
 
 /// The domains of every synthetic model.
 pub const DOMAINS: [&str; 2] = builder::DOMAINS;
@@ -18,14 +17,6 @@ pub fn narrow_model() -> Result<Model> {
 /// The shapes of `cfd-r50` at 384×128.
 pub fn cfd_r50() -> Result<Model> {
     Ok(resnet("synthetic-cfd-r50", 64, [3, 4, 6, 3], (384, 128)))
-}
-
-/// Packed RGB pixels: three bands of colour, like head, shirt and trousers, under noise.
-pub fn picture(seed: u64, width: usize, height: usize) -> Vec<u8> {
-    let mut random = Rng::with_seed(seed);
-    let bands = [(); 3].map(|()| [(); 3].map(|()| random.u8(..216)));
-    let pixels = (0..height * width).flat_map(|pixel| bands[3 * (pixel / width) / height]);
-    pixels.map(|level| level + random.u8(..40)).collect()
 }
 
 pub(crate) fn resnet(architecture: &str, width: usize, blocks: [usize; 4], size: (usize, usize)) -> Model {

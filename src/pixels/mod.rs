@@ -2,6 +2,7 @@
 
 mod colour;
 mod crop;
+mod drawn;
 mod image;
 mod layout;
 mod plane;
@@ -11,6 +12,7 @@ mod taps;
 pub use self::colour::{Colour, ColourMatrix, ColourRange};
 pub(crate) use self::colour::{Conversion, FRACTION_BITS};
 pub use self::crop::{Crop, Region};
+pub use self::drawn::picture;
 pub use self::image::{Image, MAX_IMAGE_SIDE};
 pub use self::layout::{Layout, PixelFormat};
 pub(crate) use self::plane::Memory;

@@ -3,6 +3,7 @@
 mod adapt;
 #[path = "../common/mod.rs"]
 mod common;
+mod deprecated;
 mod engine;
 mod forget;
 mod frames;

@@ -275,3 +275,11 @@ def test_reranking_equals_the_papers_equations(tool, model, tmp_path):
     )
     expected = reranked_distances(np.r_[rows[:1], rows[len(queries) :]])[0, 1:].argsort()[:10]
     assert found == [str(gallery[row]) for row in expected] != plain
+
+
+def test_a_track_is_kept_by_boxes_that_overlap_no_other_if_it_has_any(tool, tmp_path):
+    film(tmp_path, [(0, 1, 0, range(1, 13)), (1, 2, 0, range(1, 11))])
+    flags = ["--boxes", tmp_path / "boxes.txt", "--per-track=3", "--device=cpu"]
+    rows = [json.loads(line) for line in tool.run("embed", tmp_path / "frames", *flags).stdout.splitlines()]
+    assert [row["frame"] for row in rows if row["id"] == 1] == [11, 12]
+    assert len([row for row in rows if row["id"] == 2]) == 3

@@ -2,13 +2,14 @@
 
 use super::fault::Fault;
 use super::kernels::input::Resizer;
+use super::network::number_bytes;
 use crate::backend::SLOTS;
 use crate::plan::{Arena, Plan, Value};
 
 /// It leaves out padding, and the driver's own memory.
 fn needed_megabytes(plan: &Plan, resizer: &Resizer, batch: usize) -> usize {
     let len_of = |value: Value| if value.is_image() { resizer.image_len() } else { value.shape.len() };
-    let maps = Arena::new(plan, |value| len_of(value) * if value.is_feature_map { 2 } else { 4 }).size();
+    let maps = Arena::new(plan, |value| len_of(value) * number_bytes(value)).size();
     let weights: usize = plan.owners_of_weights().into_iter().map(|step| 2 * plan.steps[step].weights()).sum();
     (weights + batch * maps + SLOTS * resizer.capacity(batch)).div_ceil(1_000_000)
 }

@@ -12,10 +12,11 @@ use crate::backend::cuda::kernels::input::{Locator, Resizer, Whereabouts, fetch}
 use crate::backend::cuda::kernels::interface::{KeepArgs, PEAK_THREADS, SORT_KEYS, ScoreArgs};
 use crate::backend::cuda::kernels::matching::{self, score_and_row};
 use crate::backend::cuda::kernels::products::{Cells, peak};
-use crate::internal::synthetic;
 use crate::model::InputSpec;
 use crate::model::graph::{Shape, Window};
-use crate::pixels::{Colour, ColourMatrix, ColourRange, Crop, Image, Layout, PixelFormat, Plane, Region, ResizeFilter};
+use crate::pixels::{
+    Colour, ColourMatrix, ColourRange, Crop, Image, Layout, PixelFormat, Plane, Region, ResizeFilter, picture,
+};
 use crate::similarity::similarity;
 
 const WIDTH: usize = 50;
@@ -47,7 +48,7 @@ fn judge<T: Pod>(
 }
 
 fn resize(context: &mut Context, report: &mut KernelReport, resize: ResizeFilter) -> Result<()> {
-    let pixels = synthetic::picture(1, WIDTH, HEIGHT);
+    let pixels = picture(1, WIDTH, HEIGHT);
     let nv12 = Layout::Nv12(Colour { matrix: ColourMatrix::Bt709, range: ColourRange::Limited });
     let job = |layout: Layout| {
         let image = Image::contiguous(&pixels[..layout.bytes(WIDTH, HEIGHT)], WIDTH, HEIGHT, layout)?;
@@ -77,7 +78,7 @@ fn resize(context: &mut Context, report: &mut KernelReport, resize: ResizeFilter
 
 fn fetch_pinned(context: &mut Context, report: &mut KernelReport) -> Result<()> {
     let mut pixels = PinnedBuffer::new(context.gpu.ordinal, 3 * WIDTH * HEIGHT)?;
-    pixels.copy_from_slice(&synthetic::picture(2, WIDTH, HEIGHT));
+    pixels.copy_from_slice(&picture(2, WIDTH, HEIGHT));
     let image =
         Image::from_planes(&[Plane::pinned(&pixels, 3 * WIDTH)], WIDTH, HEIGHT, Layout::Packed(PixelFormat::Rgb))?;
     let mut locator = Locator::new(context)?;

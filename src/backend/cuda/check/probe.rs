@@ -12,8 +12,7 @@ use crate::backend::cuda::context::Launch;
 use crate::backend::cuda::fault::Result;
 use crate::backend::cuda::runner::Runner;
 use crate::backend::{Backend, Job};
-use crate::internal::synthetic;
-use crate::pixels::{Crop, Image, PixelFormat, Region};
+use crate::pixels::{Crop, Image, PixelFormat, Region, picture};
 
 /// The distance between unit embeddings that the documentation promises.
 const BOUND: f32 = 1e-2;
@@ -39,7 +38,7 @@ impl<'a> Probe<'a> {
     /// What the runner gets wrong, if anything.
     pub fn difference(&mut self, runner: &mut Runner) -> Result<Option<String>> {
         if self.on_cpu.is_empty() {
-            self.pixels = synthetic::picture(1, WIDTH, HEIGHT);
+            self.pixels = picture(1, WIDTH, HEIGHT);
             self.on_cpu = self.run_on_cpu()?;
         }
         let (jobs, len) = (self.jobs(runner.network.max_batch)?, self.on_cpu.len());

@@ -1,11 +1,10 @@
 //! Puts results, which come frame by frame, back in the order of their file, which is often track by track.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
+use super::Spool;
 use crate::record::Embedded;
 
 struct Waiting {
@@ -20,7 +19,7 @@ pub struct Reorder {
     dimension: usize,
     waiting: HashMap<usize, Waiting>,
     /// A file in the order of its frames needs none.
-    spool: Option<File>,
+    spool: Option<Spool>,
 }
 
 impl Reorder {
@@ -33,38 +32,26 @@ impl Reorder {
         &mut self,
         index: usize,
         source: &str,
-        mut embedded: Embedded,
+        embedded: Embedded,
         receive: &mut impl FnMut(usize, &str, &Embedded) -> Result<()>,
     ) -> Result<()> {
         if index != self.next {
-            let start = self.with_spool(|spool| spool.seek(SeekFrom::End(0)))?;
-            if let Embedded::Row { embedding, .. } = &mut embedded {
-                self.with_spool(|spool| spool.write_all(bytemuck::cast_slice(&std::mem::take(embedding))))?;
-            }
+            let spool = self.spool()?;
+            let (start, embedded) = (spool.end(), spool.keep(&embedded)?);
             self.waiting.insert(index, Waiting { source: source.into(), embedded, start });
             return Ok(());
         }
         receive(index, source, &embedded)?;
         self.next += 1;
-        while let Some(Waiting { source, mut embedded, start }) = self.waiting.remove(&self.next) {
-            if let Embedded::Row { embedding, .. } = &mut embedded {
-                embedding.resize(self.dimension, 0.0);
-                self.with_spool(|spool| spool.seek(SeekFrom::Start(start)))?;
-                self.with_spool(|spool| spool.read_exact(bytemuck::cast_slice_mut(embedding)))?;
-            }
-            receive(self.next, &source, &embedded)?;
+        while let Some(Waiting { source, embedded, start }) = self.waiting.remove(&self.next) {
+            receive(self.next, &source, &self.spool()?.recall(start, &embedded)?)?;
             self.next += 1;
         }
         Ok(())
     }
 
-    fn with_spool<T>(&mut self, work: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T> {
-        let spool = self.spool.take().map_or_else(tempfile::tempfile, Ok);
-        spool.and_then(|spool| work(self.spool.insert(spool))).with_context(|| {
-            format!(
-                "keeping rows until their turn in {}, the temporary folder (TMPDIR)",
-                std::env::temp_dir().display()
-            )
-        })
+    fn spool(&mut self) -> Result<&mut Spool> {
+        let spool = self.spool.take().map_or_else(|| Spool::new(self.dimension), Ok)?;
+        Ok(self.spool.insert(spool))
     }
 }
