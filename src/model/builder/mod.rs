@@ -136,9 +136,10 @@ impl Builder {
 
     pub(super) fn write(&mut self, op: Op, input: &Map, shape: Shape, epilogue: Epilogue) -> Map {
         let activation = epilogue.activation.map(|function| self.activation(function, shape.channels));
-        let op = op.followed_by(epilogue.residual.map(|residual| residual.name.clone()), activation);
-        let name = format!("node{}", self.writer.nodes.len());
-        Map { name: self.writer.node(&name, &input.name, op.expect("the operator has an epilogue")), shape }
+        let residual = epilogue.residual.map(|residual| residual.name.clone());
+        let op = op.followed_by(residual, activation).expect("the operator has an epilogue");
+        let name = format!("{}{}", serde_json::json!(op)["op"].as_str().unwrap_or_default(), self.writer.nodes.len());
+        Map { name: self.writer.node(&name, &input.name, op), shape }
     }
 
     fn activation(&mut self, function: Function, channels: usize) -> Activation {
