@@ -93,7 +93,7 @@ def test_a_query_may_be_a_box_or_a_source(tool, search):
     by_box = search("--frame", frame, "--box", box, query=source.split("#")[0])
     assert search(query=source) == by_box and by_box[0]["source"] == source
     assert search("--box", "2,9,64,128", query="gate/frames/0001.png")[0]["similarity"] > 0.9999
-    assert "--frame" in tool.run("search", "archive", "gate/clip.mkv", "--box", box, status=2).stderr
+    assert "--frame" in tool.run("search", "archive", "gate/clip.mkv", "--box", box, "--device=cpu", status=2).stderr
     assert "cannot be found" in tool.run("search", "archive", "x" + source, "--device", "cpu", status=2).stderr
 
 
