@@ -1,11 +1,16 @@
-# The C library and the Python wheel. NVCC and REID_CUDA_ARCHS reach build.rs through the environment.
+# The C library and the Python wheel. NVCC, REID_CUDA_ARCHS and CARGO_BUILD_TARGET are read from the environment.
+# With an empty PREFIX, the files work wherever DESTDIR is moved to.
 PREFIX ?= /usr/local
 PYTHON ?= python3
 # Add --no-default-features to leave out the starter model.
 FEATURES ?=
+# A tag, such as manylinux_2_28, that the wheel must meet. Without one it gets the oldest that it does meet.
+MANYLINUX ?=
 
 ROOT := $(abspath ..)
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),$(ROOT)/target))
+BUILT := $(abspath $(TARGET)/$(CARGO_BUILD_TARGET)/release)
+WHEELS := $(TARGET)/wheels
 BIN := $(ROOT)/.venv/bin
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' $(ROOT)/Cargo.toml)
 LIB := $(DESTDIR)$(PREFIX)/lib
@@ -21,22 +26,23 @@ c:
 install-c: c
 	install -d "$(LIB)/pkgconfig" "$(DESTDIR)$(PREFIX)/include"
 	install -m 644 c/include/reid.h "$(DESTDIR)$(PREFIX)/include"
-	install -m 644 "$(TARGET)/release/libreid.a" "$(LIB)"
-	install -m 755 "$(TARGET)/release/libreid.so" "$(LIB)/libreid.so.0"
+	install -m 644 "$(BUILT)/libreid.a" "$(LIB)"
+	install -m 755 "$(BUILT)/libreid.so" "$(LIB)/libreid.so.0"
 	ln -sf libreid.so.0 "$(LIB)/libreid.so"
-	sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|' c/reid.pc.in > "$(LIB)/pkgconfig/reid.pc"
+	sed 's|@PREFIX@|$(or $(PREFIX),$${pcfiledir}/../..)|; s|@VERSION@|$(VERSION)|' c/reid.pc.in \
+		> "$(LIB)/pkgconfig/reid.pc"
 
 $(TARGET)/maturin/bin/maturin:
 	$(PYTHON) -m venv "$(TARGET)/maturin"
 	"$(TARGET)/maturin/bin/pip" install --quiet --disable-pip-version-check 'maturin>=1.9,<2'
 
 wheel: $(TARGET)/maturin/bin/maturin
-	rm -f "$(TARGET)"/wheels/reid_engine-*.whl
-	cd python && $< build --release --locked --out "$(TARGET)/wheels" $(FEATURES)
+	rm -f "$(WHEELS)"/reid_engine-*.whl
+	cd python && $< build --release --locked --out "$(WHEELS)" $(MANYLINUX:%=--compatibility %) $(FEATURES)
 
 install-python: wheel
-	$(PYTHON) -m pip install "$(TARGET)"/wheels/reid_engine-*.whl
-	$(PYTHON) -m pip install --quiet --force-reinstall --no-deps "$(TARGET)"/wheels/reid_engine-*.whl
+	$(PYTHON) -m pip install "$(WHEELS)"/reid_engine-*.whl
+	$(PYTHON) -m pip install --quiet --force-reinstall --no-deps "$(WHEELS)"/reid_engine-*.whl
 
 header:
 	$(PRINT_HEADER) > "$(TARGET)/reid.h"
@@ -57,7 +63,7 @@ test-c: command-line
 
 test-python: command-line wheel | $(BIN)/pytest
 	scratch=$$(mktemp -d) && trap 'rm -r "$$scratch"' EXIT && cd "$$scratch" && \
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target . "$(TARGET)"/wheels/reid_engine-*.whl && \
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target . "$(WHEELS)"/reid_engine-*.whl && \
 	$(BIN)/python -m pytest -q -p no:cacheprovider $(CURDIR)/python/tests
 
 $(BIN)/pytest:
