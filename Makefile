@@ -11,10 +11,8 @@ PTXAS_WHEEL := nvidia-cuda-nvcc==13.2.86
 NVCC_FOUND := $(NVCC)$(shell command -v nvcc)$(wildcard $(addsuffix /bin/nvcc,$(CUDA_HOME) $(CUDA_PATH) /usr/local/cuda))
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
-ARM := aarch64-unknown-linux-gnu
-QEMU := qemu-aarch64 -L /usr/aarch64-linux-gnu
 FOR_ARM := NVCC=none CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
-	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='$(QEMU)'
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='qemu-aarch64 -L /usr/aarch64-linux-gnu'
 IN_SCRATCH := scratch=$$(mktemp -d) && trap 'rm -r "$$scratch"' EXIT && cd "$$scratch"
 # Installs share the checkout's compiled dependencies, and leave its binary alone.
 SHARING_BUILDS := CARGO_BUILD_BUILD_DIR='$(TARGET)' CARGO_TARGET_DIR='$(TARGET)/install'
@@ -23,8 +21,8 @@ AGREES := $(PYTHON) '$(CURDIR)/python/tests/agrees.py' '$(TARGET)/release/reid-e
 # One process and one thread for each core, since most tests are too small to use more.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses logical --maxprocesses 4 --dist loadfile
 
-.PHONY: setup nvcc build test test-cuda test-arm test-arm-binary lint lint-rust lint-python bench gpu-check
-.PHONY: test-install test-install-git test-install-archive
+.PHONY: setup nvcc build test test-cuda test-arm lint lint-rust lint-python bench gpu-check
+.PHONY: release test-release test-install test-install-git test-install-archive
 
 setup: .venv/installed nvcc
 
@@ -62,13 +60,17 @@ test-cuda: build
 	cargo test --release --locked --tests -- --ignored
 	REID_REQUIRE_CUDA=1 $(PYTEST) python/tests/engine -m cuda
 
-# These two need Rust's standard library for that target, aarch64-linux-gnu-gcc and qemu-user.
+# It needs Rust's standard library for that target, aarch64-linux-gnu-gcc and qemu-user.
 test-arm:
-	$(FOR_ARM) cargo test --locked --no-default-features --target $(ARM) --lib --test api
+	$(FOR_ARM) cargo test --locked --no-default-features --target aarch64-unknown-linux-gnu --lib --test api
 
-test-arm-binary: build
-	$(FOR_ARM) cargo build --release --locked --target $(ARM)
-	$(AGREES) $(QEMU) '$(TARGET)/$(ARM)/release/reid-engine'
+# Fills target/dist for x86-64 and for Jetson.
+release:
+	$(MAKE) -C release
+
+# Of what `make release` last built.
+test-release: build
+	$(MAKE) -C release test
 
 test-install: test-install-git test-install-archive
 
@@ -96,8 +98,8 @@ lint-rust:
 	cd fuzz && cargo fmt --check && cargo clippy --locked --target-dir '$(TARGET)' -- -D warnings
 
 lint-python: setup
-	cd python && ../$(BIN)/ruff check --config pyproject.toml . ../.ci ../tools ../fuzz
-	cd python && ../$(BIN)/ruff format --check --config pyproject.toml . ../.ci ../tools ../fuzz
+	cd python && ../$(BIN)/ruff check --config pyproject.toml . ../.ci ../tools ../fuzz ../release
+	cd python && ../$(BIN)/ruff format --check --config pyproject.toml . ../.ci ../tools ../fuzz ../release
 	$(BIN)/mypy --config-file python/pyproject.toml python/reid_train tools
 
 bench: build
