@@ -2,28 +2,28 @@
 #![no_main]
 #![allow(dead_code, reason = "the command line uses more of these modules")]
 
-#[path = "../../src/bin/reid-engine/boxes/columns.rs"]
-mod columns;
-#[path = "../../src/bin/reid-engine/boxes/json.rs"]
-mod json;
-#[path = "../../src/bin/reid-engine/boxes/place.rs"]
-mod place;
-#[path = "../../src/bin/reid-engine/boxes/plausibility.rs"]
-mod plausibility;
-#[path = "../../src/bin/reid-engine/boxes/rows.rs"]
-mod rows;
-#[path = "../../src/bin/reid-engine/table.rs"]
-mod table;
+// The same paths as in the command line, so that the modules find each other.
+#[path = "../../src/bin/reid-engine/inputs"]
+mod inputs {
+    pub mod table;
+    pub mod boxes {
+        pub mod columns;
+        pub mod json;
+        pub mod plausibility;
+        pub mod rows;
+    }
+}
 
-use columns::BoxFormat;
+use inputs::boxes::{columns::BoxFormat, json, plausibility, rows};
+use inputs::table;
 use libfuzzer_sys::fuzz_target;
-use place::{FRACTIONS, Place, Units};
+use reid_engine::source::{Place, Units};
 use reid_engine_fuzz::with_file;
 
 fuzz_target!(|bytes: &[u8]| {
     // The length chooses the flags.
     let format = BoxFormat::ALL.get(bytes.len() % 5).copied();
-    let size = [None, Some(FRACTIONS), Some([320, 240])][bytes.len() % 3];
+    let size = [None, Some([1, 1]), Some([320, 240])][bytes.len() % 3];
     let units = Units { has_frame_zero: bytes.len().is_multiple_of(2), size };
     let mut file = with_file(bytes, |path| rows::read(table::Text::open(path)?, format, units)).unwrap_or_default();
     assert!(file.has_header || !file.lacks_ids);
