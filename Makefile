@@ -18,10 +18,12 @@ IN_SCRATCH := scratch=$$(mktemp -d) && trap 'rm -r "$$scratch"' EXIT && cd "$$sc
 SHARING_BUILDS := CARGO_BUILD_BUILD_DIR='$(TARGET)' CARGO_TARGET_DIR='$(TARGET)/install'
 # Compares the command that follows it with the checkout's own binary.
 AGREES := $(PYTHON) '$(CURDIR)/python/tests/agrees.py' '$(TARGET)/release/reid-engine'
+# One selection of packages for every test, because each selection compiles the library again with its own features.
+CARGO_TEST := cargo test --release --locked --workspace --exclude reid-header
 # One process and one thread for each core, since most tests are too small to use more.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses logical --maxprocesses 4 --dist loadfile
 
-.PHONY: setup nvcc build test test-cuda test-arm lint lint-rust lint-python bench gpu-check
+.PHONY: setup nvcc build build-tests test test-cuda test-kernels test-arm lint lint-rust lint-python bench gpu-check
 .PHONY: release test-release test-install test-install-git test-install-archive
 
 setup: .venv/installed nvcc
@@ -48,17 +50,25 @@ $(BIN)/pip:
 build: setup
 	cargo build --release --locked
 
+# This builds the binary too.
+build-tests: nvcc
+	$(CARGO_TEST) --no-run
+
 # CUDA tests are included wherever the driver reports a GPU. REID_REQUIRE_CUDA=1 makes its absence a failure.
-test: build
-	cargo test --release --locked
+test: setup build-tests
+	$(CARGO_TEST)
 	if [ -n "$$REID_REQUIRE_CUDA" ] || $(REID_ENGINE) doctor --device cpu --json | grep -q '"ordinal"'; then \
-		cargo test --release --locked --tests -- --ignored; else echo "no GPU: CUDA tests were not run"; fi
+		$(CARGO_TEST) --tests -- --ignored; else echo "no GPU: CUDA tests were not run"; fi
 	$(PYTEST) python/tests
 	$(MAKE) -C bindings test
 
-test-cuda: build
-	cargo test --release --locked --tests -- --ignored
+test-cuda: setup build-tests
+	$(CARGO_TEST) --tests -- --ignored
 	REID_REQUIRE_CUDA=1 $(PYTEST) python/tests/engine -m cuda
+
+# The CUDA tests in Rust whose results depend on the kind of GPU.
+test-kernels:
+	$(CARGO_TEST) --quiet --lib --test host -- --ignored
 
 # It needs Rust's standard library for that target, aarch64-linux-gnu-gcc and qemu-user.
 test-arm:
@@ -91,8 +101,8 @@ lint: lint-rust lint-python
 	$(MAKE) -C bindings lint
 
 lint-rust:
-	cargo fmt --check
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --no-default-features -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps
 	cd fuzz && cargo fmt --check && cargo clippy --locked --target-dir '$(TARGET)' -- -D warnings

@@ -48,16 +48,16 @@ header:
 	$(PRINT_HEADER) > "$(TARGET)/reid.h"
 	mv "$(TARGET)/reid.h" c/include/reid.h
 
-# Both are installed in a scratch folder and tested from there, on a GPU too if there is one. With the command
-# line's features, they reuse the library that `make build` compiled.
+# Both are installed in a scratch folder and tested from there, on a GPU too if there is one. With the wheel's
+# features, the C library shares its build.
 test: test-c test-python
-test-c test-python: FEATURES := --features reid-engine/default
+test-c: FEATURES := -p reid-python --features reid-engine/default
+test-python: FEATURES := --features reid-engine/default
 
 command-line:
-	cargo build --release --locked
+	$(MAKE) -C .. build-tests
 
 test-c: command-line
-	cargo test --quiet --release --locked -p reid-c $(FEATURES)
 	scratch=$$(mktemp -d) && trap 'rm -r "$$scratch"' EXIT && \
 	$(MAKE) install-c PREFIX="$$scratch" FEATURES='$(FEATURES)' && c/tests/run "$$scratch"
 
@@ -70,8 +70,6 @@ $(BIN)/pytest:
 	$(MAKE) -C .. setup
 
 lint: | $(BIN)/pytest
-	cargo fmt --all --check
-	cargo clippy --locked -p reid-c -p reid-python --all-targets --features reid-engine/default -- -D warnings
 	$(PRINT_HEADER) | diff c/include/reid.h - || { echo "run \`make -C bindings header\`"; false; }
 	cd python && $(BIN)/ruff check --config $(ROOT)/python/pyproject.toml --target-version py310 $(PYTHON_SOURCES)
 	cd python && $(BIN)/ruff format --check --config $(ROOT)/python/pyproject.toml $(PYTHON_SOURCES)
