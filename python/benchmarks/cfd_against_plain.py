@@ -35,9 +35,11 @@ def scores(cameras: Cameras, model: Path, scratch: Path, has_domains: bool = Fal
 
 def adapted_scores(cameras: Cameras, model: Path, scratch: Path, *flags: str) -> Scores:
     """The two cameras are adapted on different people, so that no match is given away."""
-    samples = {"a": cameras["a"][:ADAPTING_CROPS], "b": cameras["b"][-ADAPTING_CROPS:]}
+    samples = {name: cameras[name][first::3][:ADAPTING_CROPS] for first, name in enumerate(cameras)}
+    adapted = Path(tempfile.mkdtemp(dir=scratch)) / "model.safetensors"
     for name, crops in samples.items():
-        run("adapt", *crops, "-m", model, "--name", name, *flags, "-o", model := scratch / f"{name}.safetensors")
+        run("adapt", *crops, "-m", model, "--name", name, *flags, "-o", adapted)
+        model = adapted
     return scores(cameras, model, scratch, has_domains=True)
 
 
