@@ -58,6 +58,7 @@ pub mod onnx;
 mod pixels;
 mod plan;
 mod policy;
+mod quantisation;
 mod service;
 mod similarity;
 mod site_sample;
@@ -75,7 +76,7 @@ pub use calibration::Calibration;
 pub use counters::Counters;
 #[allow(deprecated)]
 pub use deprecated::{AtomicFile, StepInfo, synthetic};
-pub use engine::{BoundingBox, Device, Embeddings, Engine, EngineOptions, Frame, MAX_THREADS, Rejection};
+pub use engine::{BoundingBox, Device, Embeddings, Engine, EngineOptions, Frame, MAX_THREADS, Precision, Rejection};
 pub use error::{Error, FormatError, Result};
 pub use file_stamp::FileStamp;
 pub use gallery::{
@@ -88,6 +89,7 @@ pub use pixels::{
     Colour, ColourMatrix, ColourRange, Crop, Image, Layout, MAX_IMAGE_SIDE, PixelFormat, Plane, Region, ResizeFilter,
 };
 pub use policy::{Enrolment, MAX_PROTOTYPES, Person, Policy, TrackVote};
+pub use quantisation::Quantisation;
 pub use service::{Service, ServiceOptions, ServiceStatistics, Shared, SharedGallery, SharedIdentities, Ticket};
 pub use similarity::similarity;
 pub use site_sample::{SiteCalibration, SiteSample};

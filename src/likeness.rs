@@ -1,6 +1,6 @@
 //! Pictures of one person, embedded in every way that a policy needs.
 
-use crate::engine::{Engine, EngineOptions};
+use crate::engine::{Engine, EngineOptions, Precision};
 use crate::error::{Error, Result};
 use crate::model::Model;
 use crate::pixels::Crop;
@@ -28,13 +28,15 @@ struct InDomain {
 impl Likeness {
     /// Embeds crops of one person. It is an error if any has no embedding. A policy that has
     /// [one mean](Policy::with_one_mean) takes only their embeddings in `domain`.
+    ///
+    /// They are embedded in float, whatever the options say, so that the policy suits both precisions.
     pub fn embed(model: &Model, options: &EngineOptions, crops: &[Crop], domain: Option<&str>) -> Result<Self> {
         let (model, asked) = (model.with_centring(false), model.domain_row(domain)?);
         let mut rows = Vec::from_iter(0..=model.domains().len());
         rows.sort_by_key(|&row| (row != asked, row > 0, row > 0 && model.domains()[row - 1].trained));
         rows.truncate(MOST_DOMAINS);
         let in_each_domain = |options: EngineOptions| {
-            let mut engine = Engine::new(&model, &options)?;
+            let mut engine = Engine::new(&model, &options.precision(Precision::Float))?;
             let embed = |row: &usize| {
                 let domain = row.checked_sub(1).map(|index| model.domains()[index].name.as_str());
                 let embeddings =

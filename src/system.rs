@@ -9,6 +9,8 @@ use crate::backend::cuda::{self, Gpu};
 pub struct System {
     /// The instruction set that the CPU back end uses here.
     pub cpu_instructions: &'static str,
+    /// The instructions that it uses for layers in 8 bits.
+    pub cpu_integer_instructions: &'static str,
     /// The CUDA release that compiled the kernels, unless this build is CPU-only.
     pub cuda_toolkit: Option<&'static str>,
     /// The GPU architectures that have machine code in this build, such as `sm_87`.
@@ -33,6 +35,7 @@ impl System {
         let gpus = cuda::gpus();
         Self {
             cpu_instructions: Isa::detect().name(),
+            cpu_integer_instructions: Isa::detect().dots().name(),
             cuda_toolkit: Some(cuda::BUILT_TOOLKIT).filter(|release| !release.is_empty()),
             cuda_architectures: cuda::BUILT_ARCHITECTURES.split_whitespace().collect(),
             cuda_driver: cuda::driver_version().ok().map(|(major, minor)| format!("{major}.{minor}")),

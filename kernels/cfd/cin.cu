@@ -2,6 +2,7 @@
 //
 // Spatial masks break that folding, so they use `normalise`: one norm by itself, plus an optional residual.
 #include "cfd/norm.cuh"
+#include "primitives/levels.cuh"
 #include "primitives/reduce.cuh"
 
 HOST_VISIBLE struct CinArgs {
@@ -10,6 +11,7 @@ HOST_VISIBLE struct CinArgs {
     const float* split;
     const half* residual;
     half* output;
+    Levels levels;
     int pixels, channels;
 };
 
@@ -20,7 +22,7 @@ __device__ __forceinline__ void rewrite_slice(const CinArgs& args, const Transfo
 #pragma unroll 2
     for (int pixel = blockIdx.z * step + slice::first_pixel(); pixel < args.pixels; pixel += gridDim.z * step) {
         const int index = (blockIdx.y * args.pixels + pixel) * args.channels + slice::chunk_channel();
-        store_chunk(args.output + index, transform(load_chunk(args.input + index), index));
+        args.levels.store(args.output, index, transform(load_chunk(args.input + index), index));
     }
 }
 

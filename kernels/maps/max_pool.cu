@@ -1,9 +1,10 @@
 // Max-pool. A thread takes one chunk of one output pixel of image blockIdx.y.
-#include "primitives/chunk.cuh"
+#include "primitives/levels.cuh"
 
 HOST_VISIBLE struct MaxPoolArgs {
     const half* input;
     half* output;
+    Levels levels;
     int height, width, channels;
     int output_height, output_width;
     int kernel, stride, padding_y;
@@ -25,5 +26,5 @@ extern "C" __global__ void max_pool(MaxPoolArgs args) {
         for (int x = max(left, 0); x < min(left + args.kernel, args.width); ++x)
             best = larger(best, load_bits(image + (y * args.width + x) * args.channels));
     }
-    store_bits(args.output + blockIdx.y * output_size + index, best);
+    args.levels.store(args.output, blockIdx.y * output_size + index, best);
 }

@@ -143,6 +143,27 @@ __device__ __forceinline__ void mma_16x8x16(float (&sums)[4], const uint32_t (&a
 #endif
 }
 
+// One product over 32 bytes of K, whose fragments lie alike in both types: sums += a * b.
+__device__ __forceinline__ void multiply(float (&sums)[4], const uint32_t (&a)[4], uint32_t b_low, uint32_t b_high) {
+    mma_16x8x16(sums, a, b_low, b_high);
+}
+
+// The bytes of `a` are unsigned, and those of `b` are signed.
+__device__ __forceinline__ void multiply(int (&sums)[4], const uint32_t (&a)[4], uint32_t b_low, uint32_t b_high) {
+#if HAS_MMA_K16
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high));
+#else
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+        asm("mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+            : "+r"(sums[i % 2 * 2]), "+r"(sums[i % 2 * 2 + 1])
+            : "r"(a[i]), "r"(i < 2 ? b_low : b_high));
+#endif
+}
+
 // A copy that the compiler must make in this branch, where it would select among all the branches' values.
 __device__ __forceinline__ float copy(float x) {
     asm volatile("" : "+f"(x));

@@ -93,8 +93,8 @@ struct Stream {
     __device__ __forceinline__ void advance() { pipeline.fetch(land()); }
 
     // sums += a * the stage's rows from `first_row` on.
-    template <int Sets, int Fragments>
-    __device__ __forceinline__ void multiply(float (&sums)[Sets][Fragments][4], const Operand<Sets>& a,
+    template <class Sum, int Sets, int Fragments>
+    __device__ __forceinline__ void multiply(Sum (&sums)[Sets][Fragments][4], const Operand<Sets>& a,
                                              int first_row = 0) const {
 #pragma unroll
         for (int i = 0; i < Fragments; ++i) {
@@ -103,8 +103,8 @@ struct Stream {
             gemm::ColumnSource(ring, 0).load(w, stage, first_row + 16 * j, half_slab);
 #pragma unroll
             for (int set = 0; set < Sets; ++set) {
-                ptx::mma_16x8x16(sums[set][2 * j], a.fragments[set][half_slab], w[0], w[1]);
-                ptx::mma_16x8x16(sums[set][2 * j + 1], a.fragments[set][half_slab], w[2], w[3]);
+                ptx::multiply(sums[set][2 * j], a.fragments[set][half_slab], w[0], w[1]);
+                ptx::multiply(sums[set][2 * j + 1], a.fragments[set][half_slab], w[2], w[3]);
             }
         }
     }

@@ -10,11 +10,8 @@ template <class T>
 __device__ __forceinline__ void convolve(const ConvArgs& args) {
     constexpr int GROUPS = T::WARP_COLUMNS / gemm::CHANNEL_GROUP;
     __shared__ __align__(gemm::ROW_ALIGNMENT) uint4 ring[T::STAGES * T::STAGE_CHUNKS];
-    // Neighbouring blocks share their rows of A, and band blockIdx.y of W stays in L2 while they walk down it.
-    const int first_row = blockIdx.x / args.tiles_across * T::ROWS;
-    const int first_column = (blockIdx.y * args.tiles_across + blockIdx.x % args.tiles_across) * T::COLUMNS;
-    const int row = first_row + gemm::warp_down<T>() * T::WARP_ROWS + gemm::lane() / 4;
-    const int column = first_column + gemm::warp_across<T>() * T::WARP_COLUMNS + gemm::channel_of(0);
+    const gemm::Place<T> place(args.tiles_across);
+    const int first_row = place.first_row, first_column = place.first_column, row = place.row, column = place.column;
     WindowGather<T, !T::HAS_LORA> gather(args, first_row, first_column);
     ptx::await_inputs();
     if (first_column >= args.channels) return;

@@ -189,17 +189,17 @@ __device__ __forceinline__ void pick(const Sums& sums, int index, Chunk (&both)[
 }
 
 // The rarer activations share one loop. Unrolled for each, they would add a third to a kernel's code and registers.
-template <int Groups, int Spacing, int Sets, int Fragments>
+template <int Groups, int Spacing, int Sets, int Fragments, class Store>
 __device__ __forceinline__ void store_curved(const float (&sums)[Sets][Fragments][4], const ConvArgs& conv, int row,
-                                             int column) {
+                                             int column, const Store& store) {
 #pragma unroll 1
     for (int i = 0; i < Sets * Groups; ++i) {
         const int channel = column + i % Groups * gemm::CHANNEL_GROUP;
         if (channel >= conv.channels) continue;
         Chunk both[2];
         pick<Groups, 0, Sets * Groups>(sums, i, both);
-        const gemm::Group curved{narrow(conv.activation(both[0], channel)), narrow(conv.activation(both[1], channel))};
-        gemm::Rows{row + i / Groups * Spacing, conv.rows}.store(conv.output + channel, conv.channels, curved);
+        store(gemm::Rows{row + i / Groups * Spacing, conv.rows}, channel, conv.activation(both[0], channel),
+              conv.activation(both[1], channel));
     }
 }
 
@@ -212,6 +212,9 @@ __device__ __forceinline__ void store_sums(const Sums& sums, const ConvArgs& con
     } else if (conv.activation.kind == Activation::NONE) {
         store_activated<Groups, Spacing, Activation::NONE>(sums, conv, row, column);
     } else {
-        store_curved<Groups, Spacing>(sums, conv, row, column);
+        const auto store = [&](const gemm::Rows& rows, int channel, const Chunk& top, const Chunk& bottom) {
+            rows.store(conv.output + channel, conv.channels, {narrow(top), narrow(bottom)});
+        };
+        store_curved<Groups, Spacing>(sums, conv, row, column, store);
     }
 }

@@ -1,4 +1,5 @@
-// The mma.sync main loop: sums[M, N] = A[M, K] * W[N, K]^T in fp16 with fp32 sums.
+// The mma.sync main loop: sums[M, N] = A[M, K] * W[N, K]^T in fp16 with fp32 sums, or in bytes with integer
+// sums. The loop moves two bytes as it moves a half, so only the product itself differs.
 //
 // K advances in slabs of 32 through the stages of ring.cuh. Where A's rows come from (`Gather`), how the sums start
 // and what becomes of them are the caller's.
@@ -23,12 +24,25 @@ __device__ __forceinline__ int warp_across() {
     return threadIdx.x / WARP % T::WARPS_ACROSS;
 }
 
+// Where this block's tile lies, and this thread's first sum in it. Neighbouring blocks share their rows of A, and band
+// blockIdx.y of W stays in L2 while they walk down it.
+template <class T>
+struct Place {
+    int first_row, first_column, row, column;
+
+    __device__ __forceinline__ explicit Place(int tiles_across)
+        : first_row(blockIdx.x / tiles_across * T::ROWS),
+          first_column((blockIdx.y * tiles_across + blockIdx.x % tiles_across) * T::COLUMNS),
+          row(first_row + warp_down<T>() * T::WARP_ROWS + lane() / 4),
+          column(first_column + warp_across<T>() * T::WARP_COLUMNS + channel_of(0)) {}
+};
+
 // One warp's operands for 16 columns of K.
 template <class T>
 struct Fragments {
     static constexpr int DOWN = T::WARP_ROWS / 16, ACROSS = T::WARP_COLUMNS / 16;
     // The down projection's sums follow W's.
-    using Sums = float[DOWN][2 * ACROSS + T::RANK_FRAGMENTS][4];
+    using Sums = typename T::Sum[DOWN][2 * ACROSS + T::RANK_FRAGMENTS][4];
 
     uint32_t a[DOWN][4];
     uint32_t w[ACROSS + T::HAS_LORA][4];
@@ -50,7 +64,7 @@ struct Fragments {
         for (int i = 0; i < DOWN; ++i) {
 #pragma unroll
             for (int j = 0; j < Columns; ++j)
-                ptx::mma_16x8x16(sums[i][j], a[i], w[j / 2][j % 2 * 2], w[j / 2][j % 2 * 2 + 1]);
+                ptx::multiply(sums[i][j], a[i], w[j / 2][j % 2 * 2], w[j / 2][j % 2 * 2 + 1]);
         }
     }
 };

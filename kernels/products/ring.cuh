@@ -13,6 +13,7 @@ HOST_VISIBLE constexpr int CHANNEL_GROUP = 32;
 
 template <int Rows, int Columns, int AsyncStages, int Rank = 0, int WarpsDown = 2, int WarpsAcross = 2>
 struct Tile {
+    using Sum = float;
     static constexpr int ROWS = Rows, COLUMNS = Columns, WARPS_ACROSS = WarpsAcross;
     static constexpr int THREADS = WarpsDown * WarpsAcross * WARP, ROWS_PER_PASS = THREADS / CHUNKS_PER_ROW;
     static constexpr bool HAS_LORA = Rank > 0;

@@ -3,6 +3,7 @@
 //
 // A row of the window is four cells, which is one slab. Neighbouring windows overlap, so operands come straight from
 // L1.
+#include "primitives/levels.cuh"
 #include "products/chain.cuh"
 
 namespace stem {
@@ -24,6 +25,7 @@ __device__ __forceinline__ int place(int pixel, int chunk) { return pixel * CHUN
 HOST_VISIBLE struct StemArgs {
     // Its output is the pooled map.
     ConvArgs conv;
+    Levels levels;
     int pooled_height, pooled_width;
     int pool_padding_y, pool_padding_x;
 };
@@ -102,6 +104,6 @@ extern "C" __global__ void __launch_bounds__(stem::THREADS, 2) stem_pool(StemArg
         for (int tap = 0; tap < 9; ++tap)
             best = larger(best, patch[place((2 * y + tap / 3) * PATCH_WIDTH + 2 * x + tap % 3, chunk)]);
         const int pixel = (blockIdx.z * args.pooled_height + first_y + y) * args.pooled_width + first_x + x;
-        store_bits(conv.output + pixel * CHANNELS + chunk * CHUNK, best);
+        args.levels.store(conv.output, pixel * CHANNELS + chunk * CHUNK, best);
     }
 }

@@ -36,8 +36,8 @@ struct Rows {
 };
 
 // A thread's sums for one group of channels, in row lane / 4 (`below` = 0) or the row 8 further down.
-template <int Fragments>
-__device__ __forceinline__ Chunk chunk_of(const float (&sums)[Fragments][4], int group, int below) {
+template <class Sum, int Fragments>
+__device__ __forceinline__ Chunk chunk_of(const Sum (&sums)[Fragments][4], int group, int below) {
     Chunk chunk;
 #pragma unroll
     for (int i = 0; i < CHUNK; ++i) chunk[i] = sums[group * 4 + i / 2][below * 2 + i % 2];

@@ -5,12 +5,13 @@
 //
 // Heads of 64 have a kernel to themselves. Others are padded with zeros to rows of 64 or 128, and the products that
 // would see only zeros are skipped.
-#include "primitives/ptx.cuh"
+#include "primitives/levels.cuh"
 #include "primitives/reduce.cuh"
 
 HOST_VISIBLE struct AttentionArgs {
     const half* input;
     half* output;
+    Levels levels;
     int tokens, channels;
     int head_size;
     // 1 / sqrt(head_size), for exp2.
@@ -179,8 +180,9 @@ struct Attention {
         __syncwarp();
         for (int row = warp_row + lane() / ROW_CHUNKS; row < warp_row + WARP_QUERIES; row += WARP / ROW_CHUNKS) {
             if (first_query + row >= args.tokens || !has_channel(args, lane() % ROW_CHUNKS * CHUNK)) break;
-            half* target = args.output + (blockIdx.z * args.tokens + first_query + row) * args.channels + first_channel;
-            reinterpret_cast<uint4*>(target)[lane() % ROW_CHUNKS] = queries[swizzle(row, lane() % ROW_CHUNKS)];
+            const int chunk = lane() % ROW_CHUNKS, token = blockIdx.z * args.tokens + first_query + row;
+            args.levels.store(args.output, token * args.channels + first_channel + chunk * CHUNK,
+                              queries[swizzle(row, chunk)]);
         }
     }
 };

@@ -1,4 +1,5 @@
 // Layer norm in fp32, a warp for each token. The variance is taken about the mean, so an outlier costs no precision.
+#include "primitives/levels.cuh"
 #include "primitives/reduce.cuh"
 
 HOST_VISIBLE struct LayerNormArgs {
@@ -6,6 +7,7 @@ HOST_VISIBLE struct LayerNormArgs {
     const float* weight;
     const float* bias;
     half* output;
+    Levels levels;
     int rows, channels;
     double epsilon;
 };
@@ -47,6 +49,6 @@ extern "C" __global__ void layer_norm(LayerNormArgs args) {
         const Chunk weight = load_constant(args.weight + c), bias = load_constant(args.bias + c);
 #pragma unroll
         for (int i = 0; i < CHUNK; ++i) x[i] = fmaf((x[i] - mean) * scale, weight[i], bias[i]);
-        store_chunk(args.output + row * args.channels + c, x);
+        args.levels.store(args.output, row * args.channels + c, x);
     });
 }

@@ -25,17 +25,16 @@ pub struct StepInfo {
 }
 
 impl StepInfo {
-    /// `value_bytes` is the size of one number of a feature map or a filter.
+    /// `value_bytes` is the size of one number of a feature map or a filter in float.
     pub(crate) fn new(plan: &Plan, group: Range<usize>, operator: &'static str, value_bytes: usize) -> Self {
-        let bytes_of =
-            |value: Value| value.shape.len() * if value.is_feature_map { value_bytes } else { size_of::<f32>() };
+        let bytes_of = |value: Value| value.shape.len() * value.number_bytes(value_bytes);
         let steps = &plan.steps[group.clone()];
         Self {
             node: steps[0].node.clone(),
             operator,
             flops: steps.iter().map(Step::flops).sum(),
             bytes: plan.boundary(group).map(bytes_of).sum::<usize>() as u64,
-            weight_bytes: (steps.iter().map(Step::weights).sum::<usize>() * value_bytes) as u64,
+            weight_bytes: steps.iter().map(|step| step.weight_bytes(value_bytes) as u64).sum(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The two back ends, and the small trait through which the engine drives them.
 
+pub(crate) mod cost;
 pub(crate) mod cpu;
 pub(crate) mod cuda;
 pub(crate) mod measure;

@@ -1,18 +1,20 @@
 //! Runs a plan over any number of crops, on either back end.
 
 use super::limits;
-use super::options::{Device, EngineOptions};
+use super::options::{Device, EngineOptions, Precision};
+use crate::backend::cost::Costs;
 use crate::backend::cpu::{CpuBackend, Isa};
 use crate::backend::cuda::{self, CudaBackend, KernelChoice, Setup};
 use crate::backend::{Backend, Job, SLOTS};
 use crate::error::{Error, Result};
 use crate::model::Model;
 use crate::pixels::Crop;
-use crate::plan::Plan;
+use crate::plan::{Plan, Step};
 
 pub(crate) struct Executor {
     pub model: Model,
     pub device: Device,
+    pub precision: Precision,
     pub description: String,
     pub fallback_reason: Option<String>,
     pub step_down_reason: Option<String>,
@@ -24,11 +26,21 @@ pub(crate) struct Executor {
 
 impl Executor {
     pub fn new(model: &Model, plan: &Plan, options: &EngineOptions) -> Result<Self> {
+        Self::choosing(model, plan, None, options)
+    }
+
+    /// Takes `integer` in place of `float` if the options ask for it, or leave it open and the device gains by it.
+    pub fn choosing(model: &Model, float: &Plan, integer: Option<&Plan>, options: &EngineOptions) -> Result<Self> {
         options.check()?;
+        let costs = if options.device == Device::Cpu { Costs::cpu(Isa::detect()) } else { Costs::GPU };
+        let plan =
+            integer.filter(|it| options.precision == Precision::Int8 || costs.favour(it, float)).unwrap_or(float);
+        let precision = if plan.steps.iter().any(Step::is_integer) { Precision::Int8 } else { Precision::Float };
         limits::check(plan).map_err(|fault| model.error(fault))?;
         let finish = |backend, device, description, max_batch| Self {
             model: model.clone(),
             device,
+            precision,
             description,
             fallback_reason: None,
             step_down_reason: None,
@@ -42,7 +54,8 @@ impl Executor {
                 let (isa, threads) = (Isa::detect(), options.threads);
                 let backend = CpuBackend::new(plan.clone(), model.input(), threads, isa)?;
                 let plural = if threads == 1 { "" } else { "s" };
-                let description = format!("cpu ({}, {threads} thread{plural})", isa.name());
+                let instructions = if precision == Precision::Int8 { isa.dots().name() } else { isa.name() };
+                let description = format!("cpu ({instructions}, {threads} thread{plural})");
                 Ok(finish(Box::new(backend), Device::Cpu, description, options.max_batch))
             }
             Device::Cuda(ordinal) => {
@@ -62,11 +75,14 @@ impl Executor {
                 let executor = finish(Box::new(backend), options.device, description, batch);
                 Ok(Self { step_down_reason, kernels: KernelChoice::Settled(rung), ..executor })
             }
-            Device::Auto => Self::new(model, plan, &options.clone().device(Device::Cuda(0))).or_else(|cause| {
-                // With no driver there is no GPU to have passed over.
-                let fallback_reason = cuda::driver_version().is_ok().then(|| cause.to_string());
-                Ok(Self { fallback_reason, ..Self::new(model, plan, &options.clone().device(Device::Cpu))? })
-            }),
+            Device::Auto => {
+                let on = |device| Self::choosing(model, float, integer, &options.clone().device(device));
+                on(Device::Cuda(0)).or_else(|cause| {
+                    // With no driver there is no GPU to have passed over.
+                    let fallback_reason = cuda::driver_version().is_ok().then(|| cause.to_string());
+                    Ok(Self { fallback_reason, ..on(Device::Cpu)? })
+                })
+            }
         }
     }
 

@@ -15,7 +15,7 @@ pub(crate) use self::executor::Executor;
 pub(crate) use self::frame::Slot;
 pub use self::frame::{BoundingBox, Frame};
 use self::options::Forgetting;
-pub use self::options::{Device, EngineOptions, MAX_THREADS};
+pub use self::options::{Device, EngineOptions, MAX_THREADS, Precision};
 use crate::backend::measure::StepInfo;
 use crate::error::{Error, Result};
 use crate::file_stamp::FileStamp;
@@ -38,14 +38,28 @@ impl Engine {
     /// Plans the network and packs its weights. On CUDA, all device memory is allocated here, and the kernels are
     /// [checked](EngineOptions::verify).
     pub fn new(model: &Model, options: &EngineOptions) -> Result<Self> {
-        let plan = match &options.forgetting {
-            Forgetting::Under(policy) => Plan::new(model.nodes()).routed(policy.router(model)?),
+        let router = match &options.forgetting {
+            Forgetting::Under(policy) => Some(policy.router(model)?),
             Forgetting::Unstated if model.has_adapters() => {
                 return Err(Error::Policy("the model has forget adapters, so it needs its policy".into()));
             }
-            Forgetting::Unstated | Forgetting::Frozen => Plan::new(model.nodes()),
+            Forgetting::Unstated | Forgetting::Frozen => None,
         };
-        let executor = Executor::new(model, &plan, options)?;
+        let (frozen, routed) = (Plan::new(model.nodes()), |plan| router.clone().into_iter().fold(plan, Plan::routed));
+        let integer = match (model.ranges(), options.precision) {
+            (None, Precision::Int8) => {
+                let path = model.path().display();
+                return Err(Error::InvalidInput(format!(
+                    "{path}: it has no ranges for 8 bits; run `reid-engine quantize`"
+                )));
+            }
+            (None, _) | (_, Precision::Float) => None,
+            (Some(ranges), _) => Some(routed(frozen.in_8_bits(ranges))),
+        };
+        let mut executor = Executor::choosing(model, &routed(frozen), integer.as_ref(), options)?;
+        if model.is_quantised() {
+            executor.description += if executor.precision == Precision::Int8 { ", in 8 bits" } else { ", in float" };
+        }
         executor.log_warnings();
         log::info!("{} is running on {}", model.architecture(), executor.description);
         Ok(Self {
@@ -97,7 +111,12 @@ impl Engine {
         self.executor.device
     }
 
-    /// That device in words, such as `cuda:0 (Tesla T4)`.
+    /// The precision that it took; never [`Precision::Auto`].
+    pub fn precision(&self) -> Precision {
+        self.executor.precision
+    }
+
+    /// Its device in words, such as `cuda:0 (Tesla T4)`, and its precision if the model is quantised.
     pub fn device_description(&self) -> &str {
         &self.executor.description
     }

@@ -42,11 +42,44 @@ impl FromStr for Device {
     }
 }
 
+/// The arithmetic of a model's large layers. Parses from `auto`, `float` and `int8`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// 8 bits if the model is [quantised](crate::Quantisation) and the device should gain by them, otherwise float.
+    #[default]
+    Auto,
+    /// fp16 on a GPU, and fp32 on the CPU.
+    Float,
+    /// 8 bits, even where they are slower. The model must be quantised.
+    Int8,
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let named = [Self::Auto, Self::Float, Self::Int8].into_iter().find(|it| it.to_string() == text);
+        named.ok_or_else(|| Error::InvalidInput(format!("{text:?} is not a precision; use auto, float or int8")))
+    }
+}
+
+impl std::fmt::Display for Precision {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(match self {
+            Self::Auto => "auto",
+            Self::Float => "float",
+            Self::Int8 => "int8",
+        })
+    }
+}
+
 /// The settings of an [`Engine`](crate::Engine). Start from `default()`.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct EngineOptions {
     pub(super) device: Device,
+    pub(super) precision: Precision,
     pub(super) max_batch: usize,
     /// A batch size that the caller chose is kept, or is an error.
     pub(super) batch_may_shrink: bool,
@@ -68,6 +101,7 @@ impl Default for EngineOptions {
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         Self {
             device: Device::Auto,
+            precision: Precision::Auto,
             max_batch: 32,
             batch_may_shrink: true,
             threads,
@@ -82,6 +116,11 @@ impl EngineOptions {
     /// Where to run. The default is [`Device::Auto`].
     pub fn device(self, device: Device) -> Self {
         Self { device, ..self }
+    }
+
+    /// The arithmetic. The default is [`Precision::Auto`]. Galleries and policies work with either, whichever made them.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
     }
 
     /// How many crops run together. GPU memory grows with it. Longer calls are split.

@@ -7,6 +7,7 @@ pub(crate) mod graph;
 mod parameters;
 #[cfg(test)]
 pub(crate) mod random;
+mod ranges;
 pub(crate) mod schema;
 mod validate;
 mod writer;
@@ -22,6 +23,7 @@ pub use self::cameras::Camera;
 pub(crate) use self::domains::ChannelStatistics;
 use self::graph::Node;
 use self::parameters::Parameters;
+pub(crate) use self::ranges::{LARGEST_VALUE, Ranges};
 use self::schema::DomainTensors;
 pub use self::schema::{Domain, InputSpec};
 pub(crate) use self::validate::{MAX_CHANNELS, check_input};
@@ -54,6 +56,7 @@ struct Contents {
     cameras: Vec<Camera>,
     /// For each camera.
     centres: Vec<Centre>,
+    ranges: Option<Ranges>,
     nodes: Vec<Node>,
 }
 
@@ -123,7 +126,7 @@ impl Model {
     /// Identifies the embedding space: embeddings can be compared when their models' fingerprints are equal, and both or
     /// neither are [centred](Self::is_centred).
     ///
-    /// Cameras that were added to a model do not change it. It guards against mix-ups, not against forgery.
+    /// Cameras and 8-bit ranges that were added to a model do not change it. It guards against mix-ups, not against forgery.
     pub fn fingerprint(&self) -> String {
         if !self.has_adapters() {
             return self.frozen_fingerprint();
@@ -143,6 +146,11 @@ impl Model {
 
     pub(crate) fn nodes(&self) -> &[Node] {
         &self.0.nodes
+    }
+
+    /// What errors call it.
+    pub(crate) fn path(&self) -> &Path {
+        &self.0.path
     }
 
     pub(crate) fn error(&self, fault: FormatError) -> Error {
@@ -173,6 +181,7 @@ impl Contents {
         let domain_tensors = domains::tensors_in(stored);
         Ok(Self {
             path: path.into(),
+            ranges: ranges::read(&container, &nodes)?,
             container,
             architecture,
             input,

@@ -79,7 +79,8 @@ mod tests {
     use crate::plan::{Operator, Step};
 
     fn plan_of(sizes: &[usize], mut inputs_of: impl FnMut(usize) -> Vec<usize>) -> Plan {
-        let value = |index: usize| Value { index, shape: Shape::rows(1, sizes[index]), is_feature_map: true };
+        let value =
+            |index: usize| Value { index, shape: Shape::rows(1, sizes[index]), is_feature_map: true, levels: None };
         let step = |index| {
             let inputs = inputs_of(index).into_iter().map(value).collect();
             Step { node: String::new(), operator: Operator::Normalise, inputs, output: value(index), repeats: None }

@@ -1,6 +1,8 @@
 //! Planning, done once for each engine: graph nodes become fused steps, and their values get places in one arena.
 
 mod arena;
+mod integer;
+mod levels;
 #[cfg(test)]
 mod properties;
 mod routing;
@@ -9,6 +11,7 @@ mod step;
 use std::ops::Range;
 
 pub(crate) use self::arena::Arena;
+pub(crate) use self::levels::{Levels, ROUNDER, RoundedConv};
 pub(crate) use self::step::{Conv, Operator, Router, Step, Value, route, table};
 use crate::model::graph::{
     Activation, Cfd, Excitation, IMAGE_CHANNELS, Node, Norm, Op, Product, Shape, SpatialGate, reader_counts,
@@ -25,7 +28,7 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub fn new(nodes: &[Node]) -> Self {
-        let image = Value { index: 0, shape: nodes[0].shape, is_feature_map: true };
+        let image = Value { index: 0, shape: nodes[0].shape, is_feature_map: true, levels: None };
         let mut planner = Planner { steps: Vec::new(), node: "" };
         let readers = reader_counts(nodes);
         let projections = projections(nodes, &readers);
@@ -179,7 +182,8 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     fn push(&mut self, operator: Operator, inputs: impl IntoIterator<Item = Value>, shape: Shape) -> Value {
-        let output = Value { index: self.steps.len() + 1, shape, is_feature_map: operator.writes_feature_map() };
+        let output =
+            Value { index: self.steps.len() + 1, shape, is_feature_map: operator.writes_feature_map(), levels: None };
         self.steps.push(Step {
             node: self.node.into(),
             operator,

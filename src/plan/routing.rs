@@ -8,7 +8,12 @@ impl Plan {
     /// input. The result is the final embedding, then the routes.
     pub fn routed(mut self, router: Router) -> Self {
         let (frozen, frozen_steps) = (self.outputs[0], self.steps.len());
-        let routes = Value { index: frozen_steps + 1, shape: Shape::rows(1, route::FIELDS), is_feature_map: false };
+        let routes = Value {
+            index: frozen_steps + 1,
+            shape: Shape::rows(1, route::FIELDS),
+            is_feature_map: false,
+            levels: None,
+        };
         let operator = Operator::Route(router);
         self.steps.push(Step { node: "route".into(), operator, inputs: vec![frozen], output: routes, repeats: None });
 

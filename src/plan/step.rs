@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Levels;
 use crate::model::graph::{
     Activation, Adapter, Affine, Depthwise, Excitation, Filter, Gate, IMAGE_CHANNELS, InstanceNorm, Norm, Pooling,
     Shape, SpatialGate, Tokens, Window,
@@ -54,12 +55,23 @@ pub(crate) struct Value {
     pub shape: Shape,
     /// Feature maps may be held in fp16. Everything else stays in fp32.
     pub is_feature_map: bool,
+    /// A feature map has these if it is held in 8 bits.
+    pub levels: Option<Levels>,
 }
 
 impl Value {
     /// Whether it is the image or the image's norm, which a back end may lay out to suit the first convolution.
     pub fn is_image(self) -> bool {
         self.is_feature_map && self.shape.channels == IMAGE_CHANNELS
+    }
+
+    /// The size of one of its numbers, on a back end whose float maps take `float_bytes` for each.
+    pub fn number_bytes(self, float_bytes: usize) -> usize {
+        match self.levels {
+            Some(_) => 1,
+            None if self.is_feature_map => float_bytes,
+            None => size_of::<f32>(),
+        }
     }
 }
 
@@ -75,6 +87,10 @@ pub(crate) struct Conv {
 }
 
 impl Conv {
+    pub fn is_rectified(&self) -> bool {
+        self.activation == Some(Activation::Relu)
+    }
+
     /// Where the residual and the routes stand among a step's inputs, if it has them.
     pub fn extra_inputs(&self) -> ExtraInputs {
         let residual = self.has_residual.then_some(self.filters.len());
@@ -103,6 +119,10 @@ impl ExtraInputs {
 pub(crate) enum Operator {
     /// A map for each filter, perhaps a residual, and perhaps routes → map. Linear layers are 1×1 convolutions over tokens
     Conv(Conv),
+    /// The same with no routes, where the filters read 8-bit maps
+    IntegerConv(Conv),
+    /// Map → the same map in 8 bits
+    Round,
     /// Image → image, for the convolution whose window is `stem`
     NormaliseImage { norm: InstanceNorm, stem: Window },
     /// Map → map
@@ -153,6 +173,8 @@ impl Operator {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Conv(_) => "conv",
+            Self::IntegerConv(_) => "integer_conv",
+            Self::Round => "round",
             Self::NormaliseImage { .. } => "normalise_image",
             Self::MaxPool(_) => "max_pool",
             Self::Csbn(_) => "csbn",
@@ -179,8 +201,17 @@ impl Operator {
         }
     }
 
+    /// Whether every back end can write its output in 8 bits.
+    pub fn can_round(&self) -> bool {
+        matches!(
+            self,
+            Self::IntegerConv(_) | Self::MaxPool(_) | Self::Cin | Self::LayerNorm { .. } | Self::Attention { .. }
+        )
+    }
+
     pub fn writes_feature_map(&self) -> bool {
         match self {
+            Self::IntegerConv(_) | Self::Round => true,
             Self::Conv(_) | Self::MaxPool(_) | Self::Cin | Self::Normalise | Self::SpatialMask { .. } => true,
             Self::Tokens(_) | Self::LayerNorm { .. } | Self::Attention { .. } => true,
             Self::Depthwise(_) | Self::Rescale(_) | Self::Spread | Self::Concat | Self::NormaliseImage { .. } => true,
@@ -203,10 +234,26 @@ pub(crate) struct Step {
 }
 
 impl Step {
+    /// Its convolution, in either precision.
+    pub fn conv(&self) -> Option<&Conv> {
+        if let Operator::Conv(conv) | Operator::IntegerConv(conv) = &self.operator { Some(conv) } else { None }
+    }
+
+    pub fn is_integer(&self) -> bool {
+        matches!(self.operator, Operator::IntegerConv(_))
+    }
+
+    /// The size of its filters, on a back end that takes `float_bytes` for each weight in float.
+    pub fn weight_bytes(&self, float_bytes: usize) -> usize {
+        self.weights() * if self.is_integer() { 1 } else { float_bytes }
+    }
+
     /// The number of values in its filters.
     pub fn weights(&self) -> usize {
         match &self.operator {
-            Operator::Conv(conv) => conv.filters.iter().map(|filter| filter.weight.len()).sum(),
+            Operator::Conv(conv) | Operator::IntegerConv(conv) => {
+                conv.filters.iter().map(|filter| filter.weight.len()).sum()
+            }
             Operator::Depthwise(filter) => filter.affine.weight.len(),
             _ => 0,
         }

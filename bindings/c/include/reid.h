@@ -346,6 +346,8 @@ enum ReidStatus reid_engine_open(const struct ReidOptions *options, struct ReidE
 //
 // - "verify": "true", the default, or "false". It says whether an engine on a GPU first checks its kernels against the
 //   CPU, and takes slower ones if they differ.
+// - "precision": "auto", the default, "float" or "int8". With "auto", a model from `reid-engine quantize` runs in 8 bits
+//   where that is faster.
 // - "centre": if "false", a model's cameras' means are not subtracted. Otherwise, if it has any, every frame's `domain`
 //   must name one of them.
 // - "preset": how pictures were prepared for an .onnx model, by the names that `reid-engine convert --preset` takes.

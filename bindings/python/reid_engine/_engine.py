@@ -61,6 +61,7 @@ class Engine:
         centre: bool = True,
         preset: str | None = None,
         onnx_output: str | None = None,
+        precision: str = "auto",
     ) -> None:
         """Loads `model`, or the built-in starter model, whose training data is for research only.
 
@@ -68,6 +69,9 @@ class Engine:
         `max_wait` seconds for `max_batch` boxes, and takes no more calls while `max_queued` boxes wait.
         `max_batch` is 32 by default, or less if the GPU is short of memory. With `verify`, an engine on a GPU first
         checks its kernels against the CPU, and logs a warning and takes slower ones if they differ.
+
+        `precision` is "auto", "float" or "int8". With "auto", a model from `reid-engine quantize` runs in 8 bits where
+        that is faster, and `device` says which it took.
 
         If the model has centred cameras, every frame's `domain` must name one of them, unless `centre` is False.
 
@@ -78,6 +82,7 @@ class Engine:
             {
                 "model": model,
                 "device": device,
+                "precision": precision,
                 "policy": policy,
                 "max_batch": max_batch,
                 "threads": threads,

@@ -18,6 +18,7 @@ use crate::identities::{self, Identities};
 struct Settings {
     model: Option<PathBuf>,
     device: String,
+    precision: String,
     policy: Option<PathBuf>,
     max_batch: Option<usize>,
     threads: Option<usize>,
@@ -40,7 +41,8 @@ impl Settings {
     }
 
     fn start(&self) -> Result<reid_engine::Service> {
-        let engine = EngineOptions::default().device(self.device.parse()?).verify(self.verify);
+        let engine = EngineOptions::default().device(self.device.parse()?).precision(self.precision.parse()?);
+        let engine = engine.verify(self.verify);
         let engine = self.max_batch.into_iter().fold(engine, EngineOptions::max_batch);
         let engine = self.threads.into_iter().fold(engine, EngineOptions::threads);
         let engine =

@@ -62,17 +62,15 @@ pub(super) fn unless_out_of_memory<T>(work: impl FnOnce() -> T) -> Result<T> {
     })
 }
 
-/// Lends this thread's scratch, which holds whatever its last user left. `work` must not ask for it again.
+/// Lends one of this thread's scratch buffers, which holds whatever its last user left.
 pub(super) fn with_scratch(len: usize, work: impl FnOnce(&mut [f32])) {
     thread_local! {
-        static SCRATCH: RefCell<AlignedBuffer> = RefCell::new(AlignedBuffer::zeroed(0));
+        static IDLE: RefCell<Vec<AlignedBuffer>> = const { RefCell::new(Vec::new()) };
     }
-    SCRATCH.with_borrow_mut(|scratch| {
-        if scratch.len() < len {
-            *scratch = AlignedBuffer::zeroed(len);
-        }
-        work(&mut scratch[..len]);
-    });
+    let reused = IDLE.with_borrow_mut(Vec::pop).filter(|scratch| scratch.len() >= len);
+    let mut scratch = reused.unwrap_or_else(|| AlignedBuffer::zeroed(len));
+    work(&mut scratch[..len]);
+    IDLE.with_borrow_mut(|idle| idle.push(scratch));
 }
 
 impl Deref for AlignedBuffer {

@@ -1,8 +1,10 @@
 //! The instruction set, chosen at run time, and arithmetic written so that the compiler vectorises it.
 
-/// An instruction set that this processor has. Only [`Isa::detect`] makes one that is not portable.
+use super::integer::Dots;
+
+/// An instruction set that this processor has. Only [`Isa::available`] makes one that is not portable.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Isa(Kind);
+pub(crate) struct Isa(Kind, Dots);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
@@ -14,18 +16,34 @@ pub(super) enum Kind {
 }
 
 impl Isa {
-    pub const PORTABLE: Self = Self(Kind::Portable);
+    pub const PORTABLE: Self = Self(Kind::Portable, Dots::Portable);
 
     pub fn detect() -> Self {
+        Self::available().pop().unwrap_or(Self::PORTABLE)
+    }
+
+    /// The widest float instructions with each way to multiply bytes that the processor has, slowest first.
+    pub fn available() -> Vec<Self> {
+        Dots::all()
+            .into_iter()
+            .filter_map(|(dots, is_present)| is_present.then(|| Self(Self::widest(), dots)))
+            .collect()
+    }
+
+    fn widest() -> Kind {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-            return Self(Kind::Avx2);
+            return Kind::Avx2;
         }
         #[cfg(target_arch = "aarch64")]
         if std::arch::is_aarch64_feature_detected!("neon") {
-            return Self(Kind::Neon);
+            return Kind::Neon;
         }
-        Self::PORTABLE
+        Kind::Portable
+    }
+
+    pub fn dots(self) -> Dots {
+        self.1
     }
 
     pub fn name(self) -> &'static str {
@@ -56,7 +74,7 @@ impl Isa {
                 fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
                     work()
                 }
-                // SAFETY: `detect` saw both features.
+                // SAFETY: `widest` saw both features.
                 unsafe { with_avx2(work) }
             }
         }

@@ -1,4 +1,4 @@
-//! The CPU back end, in fp32 with channels last.
+//! The CPU back end, with channels last. Its memory is floats, each of which may hold four bytes of an 8-bit map.
 //!
 //! Operators work on one image, which keeps its maps in cache, and split into tasks. Images of a batch are tasks too,
 //! so a lone image and a full batch both keep every thread busy. No sum's order depends on the number of threads.
@@ -15,6 +15,7 @@ mod direct_tile;
 mod gemm;
 mod head;
 mod input;
+mod integer;
 mod isa;
 mod lanes;
 mod lora;
@@ -41,8 +42,10 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use self::buffer::{AlignedBuffer, LINE, unless_out_of_memory};
+#[cfg(test)]
+pub(super) use self::integer::Dots;
 pub(crate) use self::isa::Isa;
-pub(super) use self::operator::CpuOperator;
+pub(super) use self::operator::{CpuOperator, float_speed};
 #[cfg(test)]
 pub(super) use self::team::with_whole_team;
 use super::{Backend, Job, SLOTS};
@@ -67,6 +70,11 @@ struct Network {
     operators: BTreeMap<usize, CpuOperator>,
 }
 
+/// How many floats one image's share of a value takes.
+fn words_of(value: Value) -> usize {
+    value.shape.len() * value.number_bytes(size_of::<f32>()) / size_of::<f32>()
+}
+
 impl CpuBackend {
     pub fn new(plan: Plan, input: &InputSpec, threads: usize, isa: Isa) -> Result<Self> {
         let pool =
@@ -75,7 +83,7 @@ impl CpuBackend {
         let owners = plan.owners_of_weights();
         let pack = || owners.into_par_iter().map(|owner| (owner, CpuOperator::new(&plan.steps[owner], isa))).collect();
         let operators = unless_out_of_memory(|| pool.install(pack))?;
-        let arena = Arena::new(&plan, |value| value.shape.len().next_multiple_of(LINE));
+        let arena = Arena::new(&plan, |value| words_of(value).next_multiple_of(LINE));
         let network = Network { isa, plan, input: input.clone(), arena, operators };
         Ok(Self { pool, network, idle_memory: Mutex::default(), results: Default::default() })
     }
@@ -123,7 +131,7 @@ impl Backend for CpuBackend {
 
 impl Network {
     fn place(&self, value: Value) -> std::ops::Range<usize> {
-        self.arena.offset(value)..self.arena.offset(value) + value.shape.len()
+        self.arena.offset(value)..self.arena.offset(value) + words_of(value)
     }
 
     fn run(&self, job: &Job, memory: &mut [f32], result: &mut [f32]) {

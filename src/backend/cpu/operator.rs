@@ -1,23 +1,34 @@
 //! Binds each kind of step to its CPU code.
 
+use super::buffer::with_scratch;
 use super::conv::PackedConv;
 use super::direct::DirectConv;
 use super::isa::Isa;
 use super::lora::{self, Lora};
 use super::winograd::WinogradConv;
-use super::{attention, cfd, concat, depthwise, head, max_pool, non_local, rescale, spatial_mask, tokens};
-use crate::plan::{Operator, Step};
+use super::{attention, cfd, concat, depthwise, head, integer, max_pool, non_local, rescale, spatial_mask, tokens};
+use crate::plan::{Operator, Step, Value};
 
-type Run = dyn Fn(&[&[f32]], &mut [f32], usize) + Send + Sync;
+pub(super) type Run = dyn Fn(&[&[f32]], &mut [f32], usize) + Send + Sync;
 
 /// A step that is ready to run on one image.
 pub(crate) struct CpuOperator(Box<Run>);
+
+/// About how many times as fast as a plain matrix product a float step runs.
+pub(crate) fn float_speed(step: &Step) -> f64 {
+    if step.conv().is_some_and(|conv| WinogradConv::suits(conv, step.inputs[0].shape)) { 2.3 } else { 1.0 }
+}
 
 impl CpuOperator {
     pub fn new(step: &Step, isa: Isa) -> Self {
         let (from, to) = (step.inputs[0].shape, step.output.shape);
         let shapes: Vec<_> = step.inputs.iter().map(|input| input.shape).collect();
-        Self(match step.operator.clone() {
+        let run: Box<Run> = match step.operator.clone() {
+            Operator::IntegerConv(conv) => return Self(integer::conv(isa, &conv, step)),
+            Operator::Round => {
+                let levels = step.output.levels.expect("its output is in 8 bits");
+                return Self(Box::new(move |inputs, output, _| integer::round(isa, levels, inputs[0], output)));
+            }
             Operator::Conv(conv) if WinogradConv::suits(&conv, from) => {
                 let packed = WinogradConv::new(&conv, from, isa);
                 Box::new(move |inputs, output, _| packed.run(isa, inputs, output))
@@ -92,7 +103,25 @@ impl CpuOperator {
             Operator::Embedding { neck } => {
                 Box::new(move |inputs, output, _| head::embedding(&neck, inputs[0], output))
             }
-        })
+        };
+        let Some(levels) = step.output.levels else { return Self(run) };
+        Self(Box::new(move |inputs, output, domain_row| {
+            with_scratch(to.len(), |map| {
+                run(inputs, map, domain_row);
+                integer::round(isa, levels, map, output);
+            });
+        }))
+    }
+
+    /// For checks, which hold every map as the values that it stands for. A float that the step skips is infinite.
+    pub fn values(&self, step: &Step, inputs: &[&[f32]], domain_row: usize) -> Vec<f32> {
+        let stored = |(value, values): (&Value, &&[f32])| {
+            value.levels.map_or_else(|| values.to_vec(), |levels| bytemuck::pod_collect_to_vec(&levels.round(values)))
+        };
+        let inputs: Vec<_> = step.inputs.iter().zip(inputs).map(stored).collect();
+        let mut output = vec![f32::INFINITY; super::words_of(step.output)];
+        self.run(&inputs.iter().map(Vec::as_slice).collect::<Vec<_>>(), &mut output, domain_row);
+        step.output.levels.map(|levels| levels.values(bytemuck::cast_slice(&output))).unwrap_or(output)
     }
 
     pub fn run(&self, inputs: &[&[f32]], output: &mut [f32], domain_row: usize) {

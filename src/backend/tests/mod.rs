@@ -6,12 +6,19 @@ mod reference;
 mod resize;
 
 use self::cases::{BATCH, Case, DOMAIN_ROWS};
-use super::cpu::{CpuOperator, Isa, with_whole_team};
-use crate::plan::Operator;
+use super::cpu::{CpuOperator, Dots, Isa, with_whole_team};
+use crate::model::graph::Activation;
+use crate::plan::{Operator, Step};
 
 /// fp32 sums, and a result rounded to fp16.
 const FP32_TOLERANCE: f64 = 4e-5;
 const FP16_TOLERANCE: f64 = 6e-4;
+
+/// Whether every back end must give just the reference's value, but for storing it in fp16.
+fn is_exact(step: &Step) -> bool {
+    let is_linear = step.conv().is_some_and(|conv| Activation::as_floor(conv.activation.as_ref()).is_some());
+    step.is_integer() && is_linear || matches!(step.operator, Operator::Round | Operator::MaxPool(_))
+}
 
 /// How one image's result differs from the reference, if it does.
 fn mismatch(case: &Case, image: usize, found: &[f32], tolerance: f64) -> Option<String> {
@@ -21,21 +28,31 @@ fn mismatch(case: &Case, image: usize, found: &[f32], tolerance: f64) -> Option<
     }
     let expected = reference::run(step, &inputs, DOMAIN_ROWS[image]);
     assert_eq!(found.len(), expected.len());
+    if is_exact(step) {
+        let is_fp16 = step.output.levels.is_none() && tolerance >= FP16_TOLERANCE;
+        let stored = |x: f64| if is_fp16 { half::f16::from_f32(x as f32).to_f32() } else { x as f32 };
+        let i = (0..found.len()).find(|&i| found[i] != stored(expected[i]))?;
+        return Some(format!("{}: image {image}, value {i} is {}, not exactly {}", step.node, found[i], expected[i]));
+    }
+    // A value near the border between two levels may fall either way, but few are.
+    let level = step.output.levels.map_or(0.0, |levels| 1.001 * f64::from(levels.step));
+    let off = expected.iter().zip(found).filter(|&(&expected, &found)| expected as f32 != found).count();
+    if level > 0.0 && off > found.len() / 20 {
+        return Some(format!("{}: image {image} has {off} of {} levels wrong", step.node, found.len()));
+    }
     // Sums cancel, so an error is judged beside the typical value too. A table's rows each have their own scale.
     let row_len = if step.output.is_feature_map { expected.len() } else { step.output.shape.channels };
     expected.chunks(row_len).zip(found.chunks(row_len)).enumerate().find_map(|(row, (expected, found))| {
         let typical = (expected.iter().map(|x| x * x).sum::<f64>() / row_len as f64).sqrt();
         let is_close =
-            |i: usize| (f64::from(found[i]) - expected[i]).abs() <= tolerance * (expected[i].abs() + typical);
+            |i: usize| (f64::from(found[i]) - expected[i]).abs() <= tolerance * (expected[i].abs() + typical) + level;
         let i = (0..row_len).find(|&i| !is_close(i))?;
         Some(format!("{}: image {image}, row {row}, value {i} is {}, not {}", step.node, found[i], expected[i]))
     })
 }
 
 fn cpu_result(operator: &CpuOperator, case: &Case, image: usize) -> Vec<f32> {
-    let mut output = vec![f32::INFINITY; case.step.output.shape.len()];
-    operator.run(&case.image(image), &mut output, DOMAIN_ROWS[image]);
-    output
+    operator.values(&case.step, &case.image(image), DOMAIN_ROWS[image])
 }
 
 fn cpu_failures(cases: &[Case], isa: Isa) -> Vec<String> {
@@ -59,6 +76,30 @@ fn cpu_operators_match_the_reference() {
 #[test]
 fn portable_operators_match_the_reference() {
     assert_none(&cpu_failures(&cases::all(), Isa::PORTABLE));
+}
+
+#[test]
+fn every_way_to_multiply_bytes_gives_exactly_the_plain_loop() {
+    for isa in Isa::available() {
+        assert_none(&cpu_failures(&cases::integer_convs(), isa));
+    }
+    // Not through `eprintln!`, whose output a passing test hides.
+    for (dots, is_present) in Dots::all() {
+        let outcome = if is_present { "ran" } else { "was NOT RUN: this processor lacks it" };
+        std::io::Write::write_all(&mut std::io::stderr(), format!("8 bits by {} {outcome}\n", dots.name()).as_bytes())
+            .unwrap();
+    }
+}
+
+#[test]
+fn rounded_weights_give_nearly_what_float_weights_give() {
+    for Case { step, inputs } in cases::integer_convs() {
+        let case = Case { step: Step { output: crate::plan::Value { levels: None, ..step.output }, ..step }, inputs };
+        let float = Step { operator: Operator::Conv(case.step.conv().unwrap().clone()), ..case.step.clone() };
+        let [rounded, exact] = [&case.step, &float].map(|step| reference::run(step, &case.image(0), 0));
+        let error: f64 = rounded.iter().zip(&exact).map(|(a, b)| (a - b).powi(2)).sum();
+        assert!(error.sqrt() <= 0.012 * exact.iter().map(|x| x * x).sum::<f64>().sqrt(), "{}", float.node);
+    }
 }
 
 #[test]

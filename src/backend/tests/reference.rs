@@ -1,7 +1,7 @@
 //! The truth for each operator: plain loops in f64, over one image.
 
 use crate::model::graph::{Activation, Excitation, Gate, InstanceNorm, Norm, Pooling, Shape, Statistics, Window};
-use crate::plan::{Conv, Operator, Step, route, table};
+use crate::plan::{Conv, Operator, RoundedConv, Step, route, table};
 
 fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
@@ -131,6 +131,37 @@ fn convolve(conv: &Conv, step: &Step, inputs: &[Vec<f64>]) -> Vec<f64> {
     biased.enumerate().map(|(i, x)| activated(conv.activation.as_ref(), i % to.channels, x)).collect()
 }
 
+/// Sums of bytes, which then become values by the same two roundings to fp32 as on the back ends.
+fn convolve_integers(conv: &Conv, step: &Step, inputs: &[Vec<f64>]) -> Vec<f64> {
+    let (to, rounded) = (step.output.shape, RoundedConv::new(conv, &step.inputs));
+    let rows: Vec<_> = rounded.rows().collect();
+    let steps_from_zero = |input: usize, i: usize| match step.inputs[input].levels {
+        Some(levels) => ((inputs[input][i] / f64::from(levels.step)).round(), levels.step, levels.zero),
+        None => (inputs[input][i], 1.0, 0),
+    };
+    let of_place = |i: usize| {
+        let (channel, mut sum, mut first) = (i % to.channels, 0i64, 0);
+        for (input, filter) in conv.filters.iter().enumerate() {
+            let from = step.inputs[input].shape;
+            for (ky, kx, pixel) in taps(filter.window, from, to, i / to.channels) {
+                for c in 0..from.channels {
+                    let (steps, _, zero) = steps_from_zero(input, pixel * from.channels + c);
+                    let weight = rows[channel][first + (ky * filter.window.width + kx) * from.channels + c];
+                    sum += (steps as i64 + i64::from(zero)) * i64::from(weight);
+                }
+            }
+            first += filter.window.taps() * from.channels;
+        }
+        let mut value = (sum as f32).mul_add(rounded.scales[channel], rounded.shifts[channel]);
+        if conv.has_residual {
+            let (steps, size, _) = steps_from_zero(conv.filters.len(), i);
+            value = (steps as f32).mul_add(size, value);
+        }
+        activated(conv.activation.as_ref(), channel, value.into())
+    };
+    (0..to.len()).map(of_place).collect()
+}
+
 /// The normal distribution's integral, by the midpoint rule.
 fn normal_share_below(x: f64) -> f64 {
     let step = x.clamp(-8.0, 8.0) / 200.0;
@@ -160,6 +191,14 @@ fn attend(x: &[f64], channels: usize, size: usize) -> Vec<f64> {
 }
 
 pub fn run(step: &Step, inputs: &[&[f32]], domain_row: usize) -> Vec<f64> {
+    let values = unrounded(step, inputs, domain_row);
+    let Some(levels) = step.output.levels else { return values };
+    let (zero, inverse) = (f64::from(levels.zero), f64::from(levels.step.recip()));
+    let level = |value: f64| (value * inverse + zero).round_ties_even().clamp(0.0, 255.0) as u8;
+    wide(&levels.values(&values.into_iter().map(level).collect::<Vec<_>>()))
+}
+
+fn unrounded(step: &Step, inputs: &[&[f32]], domain_row: usize) -> Vec<f64> {
     let inputs: Vec<_> = inputs.iter().map(|input| wide(input)).collect();
     let (x, from, to) = (&inputs[0], step.inputs[0].shape, step.output.shape);
     let channels = from.channels;
@@ -170,6 +209,8 @@ pub fn run(step: &Step, inputs: &[&[f32]], domain_row: usize) -> Vec<f64> {
 
     match &step.operator {
         Operator::Conv(conv) => convolve(conv, step, &inputs),
+        Operator::IntegerConv(conv) => convolve_integers(conv, step, &inputs),
+        Operator::Round => x.clone(),
         &Operator::MaxPool(window) => each(&|i| {
             taps(window, from, to, i / channels).map(|tap| x[tap.2 * channels + i % channels]).fold(f64::MIN, f64::max)
         }),

@@ -7,24 +7,36 @@ use crate::model::graph::{Adapter, MAX_RANK, SPATIAL_KERNEL, USUAL_HEAD_SIZE, Wi
 use crate::model::schema::{Norm, Op, PoolKind, Split, Statistics};
 use crate::plan::{Operator, Plan, Router};
 
-pub(super) fn all() -> [Plan; 4] {
+pub(super) fn all() -> [Plan; 5] {
     let [light, mobile, stages] =
         [light_layers(), mobile_layers(), narrow_stages((64, 64))].map(|it| Plan::new(it.nodes()));
-    [light, mobile, stages, adapted_transformer()]
+    [light, mobile, stages, integer_stages(), adapted_transformer()]
 }
 
 /// The start of a CFD ResNet-50, as far as its steps are fused.
 pub(crate) fn narrow_stages(size: (usize, usize)) -> Model {
     let (mut net, image) = Builder::new(size, 0);
-    let mut x = net.stem(&image, 64);
-    for (inner, stride) in [(64, 1), (128, 2)] {
-        x = net.bottleneck(&x, inner, 4 * inner, stride);
-        x = net.bottleneck(&x, inner, 4 * inner, 1);
-        x = net.cfd(&x, false);
-    }
-    let last = net.conv(&x, 256, Window::POINT, 1, RELU);
+    let last = net.narrow_stages(&image);
     let pooled = net.pool(&last, PoolKind::Mean);
     net.finish(&pooled)
+}
+
+/// The same in 8 bits, and then each other operator that rounds its output.
+pub(crate) fn integer_stages() -> Plan {
+    let (mut net, image) = Builder::new((32, 32), 0);
+    let x = net.narrow_stages(&image);
+    let x = net.conv(&x, 64, Window::POINT, 1, RELU);
+    let x = net.halve(&x);
+    let tokens = net.conv(&x, 64, Window::THREE_BY_THREE, 1, Epilogue::default());
+    let normalised = net.layer_norm(&tokens);
+    let mixed = net.attention(&normalised, 1, USUAL_HEAD_SIZE);
+    let x = net.linear(&mixed, 64, Epilogue { residual: Some(&tokens), activation: None });
+    let x = net.linear(&x, 72, Epilogue { residual: None, activation: Some(Function::Gelu) });
+    let x = net.linear(&x, 64, RELU);
+    let x = net.linear(&x, 64, RELU);
+    let pooled = net.pool(&x, PoolKind::Mean);
+    let plan = Plan::new(net.finish(&pooled).nodes());
+    plan.in_8_bits(&plan.guessed_ranges())
 }
 
 /// Everything that is not a large product. `gate` and `rescale` run alone before they run together.
@@ -99,6 +111,16 @@ fn adapted_transformer() -> Plan {
 }
 
 impl Builder {
+    fn narrow_stages(&mut self, image: &Map) -> Map {
+        let mut x = self.stem(image, 64);
+        for (inner, stride) in [(64, 1), (128, 2)] {
+            x = self.bottleneck(&x, inner, 4 * inner, stride);
+            x = self.bottleneck(&x, inner, 4 * inner, 1);
+            x = self.cfd(&x, false);
+        }
+        self.conv(&x, 256, Window::POINT, 1, RELU)
+    }
+
     fn gem(&mut self, x: &Map) -> Map {
         let p = self.constant(&[1], 3.0);
         self.reduce(Op::Gem { p }, x)

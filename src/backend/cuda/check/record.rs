@@ -40,6 +40,7 @@ impl Record {
             "tuning": rungs.iter().map(tuning).collect::<Vec<_>>(),
             "model": setup.model.fingerprint(),
             "plan": (setup.plan.steps.len(), setup.plan.steps.iter().filter_map(routing).collect::<Vec<_>>()),
+            "rounding": setup.plan.steps.iter().map(|step| (step.is_integer(), step.output.levels)).collect::<Vec<_>>(),
             "batch": setup.max_batch,
         });
         let path =

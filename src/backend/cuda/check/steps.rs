@@ -15,6 +15,8 @@ use crate::plan::{Operator, Plan, Value};
 
 /// A few roundings to fp16, beside the value and the typical one.
 const TOLERANCE: f32 = 4e-3;
+/// A value near the border between two levels may fall either way, and so may those that a fused step sums.
+const LEVELS_APART: f32 = 2.01;
 const LEAST_TYPICAL: f32 = 0.01;
 /// How many times the largest effect of a jitter a difference may be. Real rounding is another draw of the same noise.
 const JITTER_ALLOWANCE: f32 = 6.0;
@@ -64,7 +66,8 @@ impl Expected {
             let row = start..start + row_len;
             let typical = (expected[row.clone()].iter().map(|x| x * x).sum::<f32>() / row_len as f32).sqrt();
             let jitter = row.clone().map(|i| (jittered[i] - expected[i]).abs()).fold(0.0, f32::max);
-            let slack = TOLERANCE * typical.max(LEAST_TYPICAL) + JITTER_ALLOWANCE * jitter;
+            let of_levels = value.levels.map_or(0.0, |levels| LEVELS_APART * levels.step);
+            let slack = TOLERANCE * typical.max(LEAST_TYPICAL) + JITTER_ALLOWANCE * jitter + of_levels;
             let is_close = |i: usize| (found[i] - expected[i]).abs() <= TOLERANCE * expected[i].abs() + slack;
             row.clone().find(|&i| is_stored(i) && !(is_close(i) && expected[i].is_finite()))
         })?;
@@ -94,7 +97,7 @@ impl<'a> Held<'a> {
         Ok(Self { context, plan, batch, address_of, cells: Cells::of_image(plan)? })
     }
 
-    /// Where one image's share of a value starts, and how many halves or floats it has.
+    /// Where one image's share of a value starts, and how many numbers it has.
     fn place(&self, value: Value, image: usize) -> (Address, usize) {
         let len = if value.is_image() { self.cells.len(value.shape.height) } else { value.shape.len() };
         ((self.address_of)(value) + (image * len * number_bytes(value)) as Address, len)
@@ -102,8 +105,12 @@ impl<'a> Held<'a> {
 
     pub fn read(&self, value: Value, image: usize) -> Result<Vec<f32>> {
         let (address, len) = self.place(value, image);
-        if !value.is_feature_map {
+        if let Some(levels) = value.levels {
             // SAFETY: the promise made to `new`.
+            return Ok(levels.values(&unsafe { self.context.read(address, len) }?));
+        }
+        if !value.is_feature_map {
+            // SAFETY: as above.
             return unsafe { self.context.read(address, len) };
         }
         // SAFETY: as above.
@@ -117,8 +124,12 @@ impl<'a> Held<'a> {
     pub fn write(&self, value: Value, image: usize, values: &[f32]) -> Result<()> {
         let (address, len) = self.place(value, image);
         assert_eq!(values.len(), value.shape.len());
-        if !value.is_feature_map {
+        if let Some(levels) = value.levels {
             // SAFETY: the promise made to `new`, and the assertion.
+            return unsafe { self.context.write(address, &levels.round(values)) };
+        }
+        if !value.is_feature_map {
+            // SAFETY: as above.
             return unsafe { self.context.write(address, values) };
         }
         let mut halves = vec![f16::ZERO; len];
@@ -133,7 +144,7 @@ impl<'a> Held<'a> {
         expected.outputs.iter().try_for_each(|&output| self.write(output, image, &expected.values[&output.index]))
     }
 
-    /// Runs one of a pass's launches, on outputs that hold NaN.
+    /// Runs one of a pass's launches, on outputs that hold NaN, or the highest level.
     pub fn run(&self, pass: &Pass, launch: &Launch) -> Result<()> {
         for step in &self.plan.steps[pass.steps.clone()] {
             let (address, len) = self.place(step.output, 0);
@@ -162,9 +173,9 @@ impl<'a> Held<'a> {
             let mut values = inputs.clone();
             for (step, operator) in steps.iter().zip(&operators) {
                 let inputs: Vec<_> = step.inputs.iter().map(|&input| disturb(input, &values[&input.index])).collect();
-                let mut output = vec![0.0; step.output.shape.len()];
-                operator.run(&inputs.iter().map(Vec::as_slice).collect::<Vec<_>>(), &mut output, domain_row);
-                if step.output.is_feature_map {
+                let mut output =
+                    operator.values(step, &inputs.iter().map(Vec::as_slice).collect::<Vec<_>>(), domain_row);
+                if step.output.is_feature_map && step.output.levels.is_none() {
                     output.iter_mut().for_each(|value| *value = f16::from_f32(*value).to_f32());
                 }
                 values.insert(step.output.index, output);

@@ -3,7 +3,7 @@
 use bytemuck::Zeroable;
 
 use super::interface::{
-    self, CinArgs, CsbnArgs, Curve, PixelSummaryArgs, SLICE_CHANNELS, SLICE_MAX_THREADS, SPLIT_THREADS,
+    self, CinArgs, CsbnArgs, Curve, Levels, PixelSummaryArgs, SLICE_CHANNELS, SLICE_MAX_THREADS, SPLIT_THREADS,
     SpatialMaskArgs, SplitArgs, WARP,
 };
 use super::primitives::{fits_a_block, reduction, rewrite, size};
@@ -102,18 +102,18 @@ pub(super) fn split(context: &mut Context, excitations: &[Excitation], cin: &Nor
     }))
 }
 
-pub(super) fn cin(map: Shape) -> Kernel {
+pub(super) fn cin(map: Shape, levels: Levels) -> Kernel {
     Box::new(move |bound| {
         let ([input, moments, split], (pixels, channels)) = (bound.inputs_or_null(), size(map));
-        let arguments = CinArgs { input, moments, split, residual: 0, output: bound.output, pixels, channels };
+        let arguments = CinArgs { input, moments, split, residual: 0, output: bound.output, levels, pixels, channels };
         rewrite("cin", map, bound.batch, arguments)
     })
 }
 
-pub(super) fn normalise(map: Shape) -> Kernel {
+pub(super) fn normalise(map: Shape, levels: Levels) -> Kernel {
     Box::new(move |bound| {
         let ([input, moments, residual], (pixels, channels)) = (bound.inputs_or_null(), size(map));
-        let arguments = CinArgs { input, moments, split: 0, residual, output: bound.output, pixels, channels };
+        let arguments = CinArgs { input, moments, split: 0, residual, output: bound.output, levels, pixels, channels };
         rewrite("normalise", map, bound.batch, arguments)
     })
 }

@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::backend::cuda::context::{Address, Arguments};
 use crate::model::graph;
 use crate::pixels;
-use crate::plan::{route, table};
+use crate::plan::{self, route, table};
 
 include!(concat!(env!("OUT_DIR"), "/interface.rs"));
 
@@ -21,7 +21,7 @@ const _: () = {
     assert!(BYPASS == table::BYPASS && SPLIT_ROWS == table::SPLIT_ROWS);
     assert!(ROUTE_FIELDS == route::FIELDS && ROUTE_RETAIN == route::RETAIN && ROUTE_FORGET == route::FORGET);
     assert!(ROUTE_SUPPRESS == route::SUPPRESS && ROUTE_OVERFLOW == route::OVERFLOW);
-    assert!(NORM_EPSILON == graph::NORM_EPSILON && GEM_FLOOR == graph::GEM_FLOOR);
+    assert!(NORM_EPSILON == graph::NORM_EPSILON && GEM_FLOOR == graph::GEM_FLOOR && ROUNDER == plan::ROUNDER);
     assert!(
         MASK_KERNEL == graph::SPATIAL_KERNEL
             && ATTENTION_VARIANTS[ATTENTION_VARIANTS.len() - 1].head == graph::MAX_HEAD_SIZE

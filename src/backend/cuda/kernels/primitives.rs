@@ -4,10 +4,11 @@ use std::f32::consts::LOG2_E;
 
 use bytemuck::Zeroable;
 
-use super::interface::{Activation as Kind, CHUNK, Curve, SLICE_CHANNELS, SLICE_MAX_THREADS};
+use super::interface::{Activation as Kind, CHUNK, Curve, Levels, SLICE_CHANNELS, SLICE_MAX_THREADS};
 use crate::backend::cuda::context::{Arguments, Context, Launch};
 use crate::backend::cuda::fault::Result;
 use crate::model::graph::{Activation, Shape};
+use crate::plan::Value;
 
 const THREADS_PER_PIXEL: usize = SLICE_CHANNELS / CHUNK;
 /// Enough to pay for loading a thread's coefficients.
@@ -27,6 +28,17 @@ impl Curve {
             Some(Activation::Swish { linear, cubic }) => {
                 Self { linear: -LOG2_E * linear, cubic: -LOG2_E * cubic, ..of(Kind::SWISH) }
             }
+        })
+    }
+}
+
+impl Levels {
+    pub(super) fn of(map: Value) -> Self {
+        map.levels.map_or(Self::zeroed(), |levels| Self {
+            step: levels.step,
+            inverse: levels.step.recip(),
+            zero: levels.zero.into(),
+            is_rounded: 1,
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Launches for `kernels/transformer/`.
 
 use super::interface::attend::WARP_QUERIES;
-use super::interface::{ATTENTION_VARIANTS, AttentionArgs, CHUNK, LayerNormArgs, SelectArgs, TokensArgs, WARP};
+use super::interface::{ATTENTION_VARIANTS, AttentionArgs, CHUNK, LayerNormArgs, Levels, SelectArgs, TokensArgs, WARP};
 use super::primitives::size;
 use crate::backend::cuda::context::{Context, Kernel, Launch};
 use crate::backend::cuda::fault::Result;
@@ -38,17 +38,23 @@ pub(super) fn select(context: &mut Context, selection: &[usize], as_vector: bool
     }))
 }
 
-pub(super) fn layer_norm(context: &mut Context, affine: &Affine, epsilon: f32, shape: Shape) -> Result<Kernel> {
+pub(super) fn layer_norm(
+    context: &mut Context,
+    affine: &Affine,
+    epsilon: f32,
+    shape: Shape,
+    levels: Levels,
+) -> Result<Kernel> {
     let (weight, bias) = (context.upload(&affine.weight)?, context.upload(&affine.bias)?);
     Ok(Box::new(move |bound| {
         let (input, output, rows) = (bound.inputs[0], bound.output, bound.batch * shape.pixels());
         let (channels, epsilon) = (shape.channels as i32, epsilon.into());
-        let arguments = LayerNormArgs { input, weight, bias, output, rows: rows as i32, channels, epsilon };
+        let arguments = LayerNormArgs { input, weight, bias, output, levels, rows: rows as i32, channels, epsilon };
         Launch::new("layer_norm", [rows.div_ceil(THREADS / WARP), 1, 1], THREADS, arguments)
     }))
 }
 
-pub(super) fn attention(to: Shape, head_size: usize, multiprocessors: usize) -> Kernel {
+pub(super) fn attention(to: Shape, levels: Levels, head_size: usize, multiprocessors: usize) -> Kernel {
     let variant = ATTENTION_VARIANTS.iter().find(|it| head_size == it.head || head_size < it.head && it.is_padded == 1);
     let variant = variant.expect("the last variant holds the largest head");
     let ((tokens, channels), score_scale) = (size(to), std::f32::consts::LOG2_E / (head_size as f32).sqrt());
@@ -58,7 +64,7 @@ pub(super) fn attention(to: Shape, head_size: usize, multiprocessors: usize) -> 
         let shares = all_warps.div_ceil(if heads * bound.batch < multiprocessors { 3 } else { variant.warps });
         let warps = all_warps.div_ceil(shares);
         let (input, output, head_size) = (bound.inputs[0], bound.output, head_size as i32);
-        let arguments = AttentionArgs { input, output, tokens, channels, head_size, score_scale };
+        let arguments = AttentionArgs { input, output, levels, tokens, channels, head_size, score_scale };
         // A stage has keys and values.
         let rows = variant.stages * 2 * variant.keys + warps * WARP_QUERIES;
         Launch::new(variant.name, [shares, heads, bound.batch], WARP * warps, arguments)

@@ -2,6 +2,7 @@
 
 use crate::backend::cuda::context::{CodePath, Context, Variants};
 use crate::backend::cuda::fault::Result;
+use crate::backend::cuda::kernels::integer;
 use crate::backend::cuda::kernels::interface::MAX_STREAMS;
 use crate::backend::cuda::kernels::maps::{pool, rescale};
 use crate::backend::cuda::kernels::products::{Rectified, bottleneck, cin_conv, separable, stem};
@@ -22,22 +23,36 @@ pub(super) fn starting_at(context: &mut Context, plan: &Plan, first: usize) -> R
     let is_read_by_next_alone = next.inputs[0] == step.output && !plan.is_needed_after(step.output, first + 2);
     let fused =
         |steps, name, variants| Ok(Some(Fused { steps, name, variants, stored_at_even_pixels: None, is_exact: false }));
-    // Hopper's chains take K in another order than its convolutions.
-    let is_exact = context.code_path != CodePath::Hopper;
+    // Hopper's float chains take K in another order than its convolutions.
+    let is_integer = next.is_integer();
+    let is_exact = is_integer || context.code_path != CodePath::Hopper;
 
     if let Some(conv) = Rectified::of(step).filter(|conv| conv.has_no_shortcut() && is_read_by_next_alone) {
         if let Operator::MaxPool(window) = next.operator
+            && !step.is_integer()
             && stem::suits(conv, window)
         {
-            return fused(2, "conv+max_pool", stem::with_pool(context, conv, window, next.output.shape)?);
+            return fused(2, "conv+max_pool", stem::with_pool(context, conv, window, next.output)?);
         }
+        // An 8-bit layer that follows directly has an 8-bit input, so `conv` is in 8 bits too.
+        let tiles = |widening| match is_integer {
+            true => integer::bottleneck_tiles(conv, widening),
+            false => bottleneck::tiles(context, conv, widening).filter(|_| !step.is_integer()),
+        };
         if let Some(widening) = Rectified::pointwise_after(step, Some(next))
-            && let Some(family) = bottleneck::tiles(context, conv, widening)
+            && let Some(family) = tiles(widening)
         {
+            let is_alike = |last: &Step| last.is_integer() == is_integer && last.output.levels.is_some() == is_integer;
             let narrowing = Rectified::pointwise_after(next, plan.steps.get(first + 2))
-                .filter(|last| last.has_no_shortcut() && last.channels() == conv.channels());
-            let (steps, name) = if narrowing.is_some() { (3, "conv+conv+conv") } else { (2, "conv+conv") };
-            let variants = bottleneck::prepare(context, family, conv, widening, narrowing)?;
+                .filter(|last| last.has_no_shortcut() && last.channels() == conv.channels() && is_alike(last.step));
+            let (steps, name) = match (narrowing, is_integer) {
+                (Some(_), false) => (3, "conv+conv+conv"),
+                (None, false) => (2, "conv+conv"),
+                (Some(_), true) => (3, "integer_conv+conv+conv"),
+                (None, true) => (2, "integer_conv+conv"),
+            };
+            let prepare = if is_integer { integer::bottleneck } else { bottleneck::prepare };
+            let variants = prepare(context, family, conv, widening, narrowing)?;
             return Ok(Some(Fused { steps, name, variants, stored_at_even_pixels: None, is_exact }));
         }
     }
@@ -57,11 +72,14 @@ pub(super) fn starting_at(context: &mut Context, plan: &Plan, first: usize) -> R
             return fused(2, "cin+gem", pool::cin_gem(exponent, as_vector, step.output.shape));
         }
         if let Some(conv) = Rectified::pointwise_after(step, Some(next)).filter(Rectified::has_no_shortcut)
-            && let Some(family) = cin_conv::tiles(context, conv)
+            && let Some(family) =
+                if is_integer { integer::cin_conv_tiles(conv) } else { cin_conv::tiles(context, conv) }
         {
             let stored_at_even_pixels = is_read_at_even_pixels(plan, first).then_some(step.output);
-            let variants = cin_conv::prepare(context, family, conv, stored_at_even_pixels.is_some())?;
-            return Ok(Some(Fused { steps: 2, name: "cin+conv", variants, stored_at_even_pixels, is_exact }));
+            let prepare = if is_integer { integer::cin_conv } else { cin_conv::prepare };
+            let variants = prepare(context, family, conv, stored_at_even_pixels.is_some())?;
+            let name = if is_integer { "cin+integer_conv" } else { "cin+conv" };
+            return Ok(Some(Fused { steps: 2, name, variants, stored_at_even_pixels, is_exact }));
         }
     }
     Ok(None)
@@ -87,7 +105,7 @@ fn summed_gates(plan: &Plan, first: usize) -> Vec<&Gate> {
 fn is_read_at_even_pixels(plan: &Plan, step: usize) -> bool {
     let value = plan.steps[step].output;
     let skips_odd_pixels = |reader: &Step, input: usize| {
-        let Operator::Conv(conv) = &reader.operator else { return false };
+        let Some(conv) = reader.conv() else { return false };
         conv.filters.get(input).is_some_and(|filter| filter.window == Window::square(1, 2, 0))
     };
     let is_satisfied = |reader: &Step| {

@@ -45,7 +45,7 @@ impl From<usize> for Images {
 }
 
 pub(super) fn number_bytes(value: Value) -> usize {
-    if value.is_feature_map { size_of::<half::f16>() } else { size_of::<f32>() }
+    value.number_bytes(size_of::<half::f16>())
 }
 
 pub(super) struct Network {

@@ -52,7 +52,9 @@ impl Pass {
 
     /// All that its speed depends on, apart from the GPU and the batch.
     pub fn work(&self, plan: &Plan) -> String {
-        let size = |Value { shape, .. }| format!(" {}x{}x{}", shape.height, shape.width, shape.channels);
+        let size = |Value { shape, levels, .. }| {
+            format!(" {}x{}x{}{}", shape.height, shape.width, shape.channels, levels.map_or("", |_| " bytes"))
+        };
         let sizes: String = plan.boundary(self.steps.clone()).map(size).collect();
         format!("{}{sizes}, {} weights", self.name, self.weights(plan))
     }

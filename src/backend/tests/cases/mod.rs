@@ -1,5 +1,6 @@
 //! One table of ragged cases, for every back end.
 
+mod integers;
 mod maps;
 mod products;
 mod tokens;
@@ -54,17 +55,24 @@ fn dilated(window: Window, dilation: usize) -> Window {
 }
 
 impl Maker {
+    fn new() -> Self {
+        Self { random: Rng::with_seed(7), cases: Vec::new() }
+    }
+
     /// Exact in fp16, so that every back end starts from the same numbers.
     fn values(&mut self, len: usize, centre: f32, reach: f32) -> Vec<f32> {
         (0..len).map(|_| f16::from_f32(centre + reach * (2.0 * self.random.f32() - 1.0)).to_f32()).collect()
     }
 
     fn map(&mut self, shape: Shape, centre: f32, reach: f32) -> Input {
-        (Value { index: 0, shape, is_feature_map: true }, self.values(BATCH * shape.len(), centre, reach))
+        (Value { index: 0, shape, is_feature_map: true, levels: None }, self.values(BATCH * shape.len(), centre, reach))
     }
 
     fn table(&mut self, shape: Shape, centre: f32, reach: f32) -> Input {
-        (Value { index: 0, shape, is_feature_map: false }, self.values(BATCH * shape.len(), centre, reach))
+        (
+            Value { index: 0, shape, is_feature_map: false, levels: None },
+            self.values(BATCH * shape.len(), centre, reach),
+        )
     }
 
     fn affine(&mut self, weights: usize, biases: usize, reach: f32) -> Affine {
@@ -91,14 +99,20 @@ impl Maker {
 
     fn add(&mut self, label: &str, operator: Operator, inputs: Vec<Input>, shape: Shape) {
         let node = format!("{} {label} on {:?}", operator.name(), inputs[0].0.shape);
-        let output = Value { index: 1, shape, is_feature_map: operator.writes_feature_map() };
+        let output = Value { index: 1, shape, is_feature_map: operator.writes_feature_map(), levels: None };
         let (values, inputs) = inputs.into_iter().unzip();
         self.cases.push(Case { step: Step { node, operator, inputs: values, output, repeats: None }, inputs });
     }
 }
 
+pub fn integer_convs() -> Vec<Case> {
+    let mut maker = Maker::new();
+    maker.integer_convs();
+    maker.cases
+}
+
 pub fn all() -> Vec<Case> {
-    let mut maker = Maker { random: Rng::with_seed(7), cases: Vec::new() };
+    let mut maker = Maker::new();
     maker.convs();
     maker.linears();
     maker.transformer();
@@ -116,6 +130,8 @@ pub fn all() -> Vec<Case> {
     maker.activated_convs();
     maker.activated_light_layers(shape(5, 3, 40));
     maker.image_norms();
+    maker.integer_convs();
+    maker.rounded_outputs();
     maker.cases
 }
 
@@ -124,7 +140,8 @@ pub fn with_overflow() -> Vec<Case> {
     let mut cases = all();
     cases.retain(|case| match &case.step.operator {
         Operator::Route(router) => !router.prototypes.is_empty(),
-        _ => case.step.inputs[0].is_feature_map,
+        // A level cannot be NaN.
+        _ => case.step.inputs[0].is_feature_map && case.step.inputs[0].levels.or(case.step.output.levels).is_none(),
     });
     for case in &mut cases {
         case.inputs[0][case.step.inputs[0].shape.len()..].fill(f32::NAN);

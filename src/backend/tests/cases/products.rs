@@ -177,7 +177,10 @@ impl Maker {
             self.add("frozen", Operator::Conv(conv.clone()), values.clone(), to);
             let routes =
                 [route::FORGET, route::RETAIN, route::SUPPRESS].iter().flat_map(|&route| [route, 0.5]).collect();
-            values.push((Value { index: 0, shape: Shape::rows(1, route::FIELDS), is_feature_map: false }, routes));
+            values.push((
+                Value { index: 0, shape: Shape::rows(1, route::FIELDS), is_feature_map: false, levels: None },
+                routes,
+            ));
             self.add(&format!("of ranks {ranks:?}"), Operator::Conv(conv), values, to);
         }
     }

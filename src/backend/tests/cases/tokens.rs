@@ -41,7 +41,7 @@ impl Maker {
             let rows: Vec<f32> = (0..count.max(1) + 1).flat_map(&mut unit_row).collect();
             let features = [&rows[..c], &rows[rows.len() - 2 * c..]].concat();
             let router = Router { prototypes: rows[..count * c].into(), trained, threshold: 0.8 };
-            let input = (Value { index: 0, shape: Shape::rows(1, c), is_feature_map: false }, features);
+            let input = (Value { index: 0, shape: Shape::rows(1, c), is_feature_map: false, levels: None }, features);
             self.add(&format!("among {count}"), Operator::Route(router), vec![input], Shape::rows(1, route::FIELDS));
         }
     }

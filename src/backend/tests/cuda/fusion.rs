@@ -169,3 +169,46 @@ fn every_fusion_of_light_layers_matches_its_steps() {
         assert_eq!(check(&gated_streams(streams, channels, size)), BTreeSet::from(["gate", "pointwise_depthwise"]));
     }
 }
+
+/// The steps apart are exact by the table of cases, so the same bits make these exact too.
+#[test]
+#[ignore = "needs a CUDA driver"]
+fn integer_fusions_give_the_bits_of_their_steps_apart() {
+    let (mut context, mut random) = (Context::open(0).unwrap(), fastrand::Rng::with_seed(3));
+    let (domain_rows, mut kernels) = (context.upload(&DOMAIN_ROWS.map(|row| row as i32)).unwrap(), BTreeSet::new());
+    // The second has maps that end inside a tile.
+    for (blocks, size) in [([2, 2, 1, 1], (64, 16)), ([3, 1, 1, 1], (35, 27))] {
+        let float = narrow_stages(&plan(blocks, size), 3);
+        let plan = float.in_8_bits(&float.guessed_ranges());
+        let image: Vec<_> = (0..BATCH * plan.image.shape.len()).map(|_| f32::from(random.i8(..)) / 64.0).collect();
+        let mut addresses = vec![upload(&mut context, &plan.steps[0], plan.image, &image)];
+        addresses.extend(plan.steps.iter().map(|step| reserve(&mut context, step.output)));
+        for pass in Pass::all(&mut context, &plan, true).unwrap() {
+            let run_first = |pass: &Pass| {
+                plan.steps[pass.steps.clone()]
+                    .iter()
+                    .for_each(|it| poison(&context, it.output, addresses[it.output.index]));
+                let launches = pass.launches(&plan, BATCH, domain_rows, |value| addresses[value.index]).unwrap();
+                run(&context, &launches[0]);
+                launches[0].kernel
+            };
+            let results = || {
+                let outputs = plan.boundary(pass.steps.clone()).filter(|value| value.index > pass.steps.start);
+                let stored = |value: Value| {
+                    let is_stored = |i| pass.stored_at_even_pixels != Some(value) || !is_skipped(i, value.shape);
+                    let all = bits(&read(&context, value, addresses[value.index])).into_iter().enumerate();
+                    all.filter_map(|(i, bits)| is_stored(i).then_some(bits)).collect::<Vec<_>>()
+                };
+                outputs.map(stored).collect::<Vec<_>>()
+            };
+            let (kernel, fused) = (run_first(&pass), results());
+            if kernel.starts_with("integer") && pass.steps.len() > 1 {
+                assert_eq!(pass.apart.iter().map(run_first).count(), pass.steps.len());
+                assert!(fused == results(), "{kernel} differs apart");
+                assert!(fused.iter().all(|map| BTreeSet::from_iter(map).len() > 50), "{kernel} shows too little");
+                kernels.insert(kernel);
+            }
+        }
+    }
+    assert_eq!(kernels.len(), 6, "{kernels:?}");
+}

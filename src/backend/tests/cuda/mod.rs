@@ -45,6 +45,9 @@ fn cells_of(step: &Step) -> Option<Cells> {
 
 /// `reader` decides how the image is laid out.
 fn upload(context: &mut Context, reader: &Step, value: Value, values: &[f32]) -> Address {
+    if let Some(levels) = value.levels {
+        return context.upload(&levels.round(values)).unwrap();
+    }
     match cells_of(reader) {
         Some(cells) if value.is_image() => context.upload_as_fp16(&in_cells(values, value.shape, cells)),
         _ if value.is_feature_map => context.upload_as_fp16(values),
@@ -53,24 +56,26 @@ fn upload(context: &mut Context, reader: &Step, value: Value, values: &[f32]) ->
     .unwrap()
 }
 
-/// Overwrites a value with infinities, so that what a kernel skips is seen.
+/// Overwrites a value with infinities, or their bytes, so that what a kernel skips is seen.
 fn poison(context: &Context, value: Value, address: Address) {
     let len = BATCH * value.shape.len();
     let (halves, floats) = (vec![f16::INFINITY; len], vec![f32::INFINITY; len]);
     let bytes: &[u8] = if value.is_feature_map { bytemuck::cast_slice(&halves) } else { bytemuck::cast_slice(&floats) };
     // SAFETY: callers allocated the value for a batch there.
-    unsafe { context.write(address, bytes) }.unwrap();
+    unsafe { context.write(address, &bytes[..len * value.number_bytes(2)]) }.unwrap();
 }
 
 fn reserve(context: &mut Context, value: Value) -> Address {
-    let address = context.reserve(BATCH * value.shape.len() * if value.is_feature_map { 2 } else { 4 }).unwrap();
+    let address = context.reserve(BATCH * value.shape.len() * value.number_bytes(2)).unwrap();
     context.synchronize().unwrap();
     address
 }
 
 fn read(context: &Context, value: Value, address: Address) -> Vec<f32> {
     let len = BATCH * value.shape.len();
-    if value.is_feature_map {
+    if let Some(levels) = value.levels {
+        levels.values(&download(context, address, len))
+    } else if value.is_feature_map {
         download::<f16>(context, address, len).into_iter().map(f32::from).collect()
     } else {
         download(context, address, len)
@@ -139,6 +144,7 @@ fn every_variant_of_every_kernel_matches_the_reference() {
     let kernels = check(&cases::all());
     let products = kernels.iter().filter(|kernel| kernel.starts_with("conv") || kernel.starts_with("lora")).count();
     assert_eq!(products, if Context::open(0).unwrap().code_path == CodePath::Hopper { 26 } else { 10 }, "{kernels:?}");
+    assert_eq!(kernels.iter().filter(|kernel| kernel.starts_with("integer_conv")).count(), 4, "{kernels:?}");
     assert!(kernels.contains("csbn") && kernels.contains("csbn_narrow"));
 }
 

@@ -3,7 +3,8 @@
 use anyhow::{Result, bail};
 use reid_engine::internal::synthetic;
 use reid_engine::{
-    Crop, Device, Embeddings, Engine, EngineOptions, Image, KernelReport, Model, PixelFormat, System, check_kernels,
+    Crop, Device, Embeddings, Engine, EngineOptions, Image, KernelReport, Model, PixelFormat, Precision, System,
+    check_kernels,
 };
 use serde_json::json;
 
@@ -33,6 +34,8 @@ pub struct Arguments {
 struct Check {
     device: String,
     passed: bool,
+    #[serde(rename = "int8_checked")]
+    checks_8_bits: bool,
     distance: Option<f32>,
     error: Option<String>,
     kernels: Vec<KernelReport>,
@@ -46,8 +49,11 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
         synthetic::narrow_model()?
     };
     // An engine that stepped down would hide what is wrong.
-    let options = arguments.settings.options().frozen().verify(false);
+    let asked = arguments.settings.options().frozen().verify(false);
+    embed_pictures(&model, asked.clone().device(Device::Cpu))?;
+    let options = asked.precision(Precision::Float);
     let on_cpu = embed_pictures(&model, options.clone().device(Device::Cpu))?;
+    let checks_8_bits = model.is_quantised() && arguments.settings.hardware.precision != Precision::Float;
     let ordinals = match arguments.settings.hardware.device {
         Device::Cuda(ordinal) => vec![ordinal],
         Device::Auto => system.gpus.iter().map(|gpu| gpu.ordinal).collect(),
@@ -58,7 +64,12 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
         let kernels = check_kernels(ordinal);
         let on_gpu = embed_pictures(&model, options.clone().device(Device::Cuda(ordinal)));
         let distance = on_gpu.and_then(|on_gpu| largest_distance(&on_cpu, &on_gpu));
+        let distance = distance.and_then(|distance| match checks_8_bits {
+            true => check_8_bits(&model, options.clone().device(Device::Cuda(ordinal))).map(|()| distance),
+            false => Ok(distance),
+        });
         Check {
+            checks_8_bits,
             device: format!("cuda:{ordinal}"),
             passed: distance.as_ref().is_ok_and(|&distance| distance <= PARITY_BOUND)
                 && kernels.as_ref().is_ok_and(|reports| reports.iter().all(KernelReport::is_sound)),
@@ -87,6 +98,14 @@ fn embed_pictures(model: &Model, options: EngineOptions) -> Result<Embeddings> {
     Ok(Engine::new(model, &options)?.embed(&crops)?)
 }
 
+/// One level's difference early on moves an embedding further than the bound, so the steps are compared one by one.
+fn check_8_bits(model: &Model, options: EngineOptions) -> Result<()> {
+    match Engine::new(model, &options.precision(Precision::Int8).verify(true))?.step_down_reason() {
+        Some(reason) => bail!("in 8 bits, {reason}"),
+        None => Ok(()),
+    }
+}
+
 fn largest_distance(a: &Embeddings, b: &Embeddings) -> Result<f32> {
     a.iter().zip(b.iter()).try_fold(0.0, |largest: f32, rows| match rows {
         (Ok(a), Ok(b)) => Ok(largest.max(a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f32>().sqrt())),
@@ -108,6 +127,7 @@ fn describe(system: &System, checks: &[Check]) -> Vec<(&'static str, String)> {
         ("version", env!("CARGO_PKG_VERSION").into()),
         ("system", format!("{} on {}", std::env::consts::OS, std::env::consts::ARCH)),
         ("cpu", system.cpu_instructions.into()),
+        ("8 bits", system.cpu_integer_instructions.into()),
         ("kernels", kernels),
         (
             "driver",
@@ -123,7 +143,7 @@ fn describe(system: &System, checks: &[Check]) -> Vec<(&'static str, String)> {
         let size = format!("{} multiprocessors, {gigabytes:.1} GiB", gpu.multiprocessors);
         fields.push(("gpu", format!("cuda:{} is {}, sm_{major}{minor}, {size}", gpu.ordinal, gpu.name)));
     }
-    for Check { device, passed, distance, error, kernels } in checks {
+    for Check { device, passed, checks_8_bits, distance, error, kernels } in checks {
         for KernelReport { code_path, passed, failed, error, .. } in kernels {
             let counts = format!("{} of {} kernels agree with the CPU", passed.len(), passed.len() + failed.len());
             fields.push(("check", format!("{device}, {code_path} path: {counts}")));
@@ -131,8 +151,9 @@ fn describe(system: &System, checks: &[Check]) -> Vec<(&'static str, String)> {
             fields.extend(error.iter().map(|error| ("check", format!("the rest were not run: {error}"))));
         }
         let measured = distance.map(|distance| format!("{distance:.1e} from the CPU, of at most {PARITY_BOUND:.0e}"));
+        let in_8_bits = (*checks_8_bits && *passed).then(|| "each step agrees in 8 bits too".into());
         let has_bad_kernels = !kernels.iter().all(KernelReport::is_sound);
-        let details = [has_bad_kernels.then(|| "see the kernels above".into()), measured, error.clone()];
+        let details = [has_bad_kernels.then(|| "see the kernels above".into()), measured, in_8_bits, error.clone()];
         let detail = details.into_iter().flatten().collect::<Vec<_>>().join("; ");
         fields.push(("parity", format!("{device} {}: {detail}", if *passed { "passed" } else { "FAILED" })));
     }

@@ -42,6 +42,7 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
                 "threshold": camera.threshold.map(rounded), "uncentred_threshold": camera.uncentred_threshold.map(rounded),
             })).collect::<Vec<_>>(),
             "adapters": model.has_adapters(),
+            "int8_layers": model.is_quantised().then(|| model.quantised_layers().collect::<Vec<_>>()),
             "fingerprint": model.fingerprint(),
         }))?;
         return Ok(Outcome::Complete);
@@ -53,7 +54,7 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
         format!("{} (centred{})", camera.name, threshold.unwrap_or_default())
     });
     let domains: Vec<_> = model.domains().iter().map(describe).chain(centred).collect();
-    print_fields(&[
+    let mut fields = vec![
         ("architecture", model.architecture().into()),
         ("input", format!("{} high, {} wide, RGB", input.height, input.width)),
         ("resize", json!(input.resize).as_str().unwrap_or_default().into()),
@@ -63,6 +64,8 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
         ("domains", if domains.is_empty() { "none".into() } else { domains.join(", ") }),
         ("adapters", if model.has_adapters() { "forget and retain" } else { "none" }.into()),
         ("fingerprint", model.fingerprint()),
-    ])?;
+    ];
+    fields.extend(model.is_quantised().then(|| ("8 bits", format!("{} layers", model.quantised_layers().count()))));
+    print_fields(&fields)?;
     Ok(Outcome::Complete)
 }

@@ -14,6 +14,7 @@ mod gallery;
 mod identify;
 mod info;
 mod model_source;
+mod quantize;
 mod search;
 mod settings;
 
@@ -45,6 +46,9 @@ pub enum Command {
     Eval(eval::Arguments),
     /// Add a camera to a model, from a few hundred unlabelled crops or a video with boxes
     Adapt(adapt::Arguments),
+    /// Prepare a model to run in 8 bits, from a hundred or more unlabelled crops
+    #[command(alias = "quantise")]
+    Quantize(quantize::Arguments),
     /// Measure speed, latency, cold start and memory on this machine
     Bench(bench::Arguments),
     /// Draw where a CFD module's input, identity and domain features are strong
@@ -68,6 +72,7 @@ pub fn run(command: Command) -> Result<Outcome> {
         Command::Forget(command) => forget::run(&command),
         Command::Eval(arguments) => eval::run(&arguments),
         Command::Adapt(arguments) => adapt::run(&arguments),
+        Command::Quantize(arguments) => quantize::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Explain(arguments) => explain::run(&arguments),
         Command::Convert(arguments) => convert::run(&arguments),

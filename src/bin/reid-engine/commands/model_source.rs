@@ -140,3 +140,14 @@ fn locate(name: &Path) -> Result<PathBuf> {
         Some(on_hub) => anyhow::bail!("hf:{on_hub}: this build lacks the `hub` feature, so download the file yourself"),
     }
 }
+
+/// The model at `path`, if a changed copy of `model` would have its weights and all its cameras but `replaced`.
+pub fn older_copy(path: &Path, model: &Model, replaced: Option<&String>) -> Result<Model> {
+    let old = Model::load(path).context("it is not a whole model")?;
+    ensure!(old.fingerprint() == model.fingerprint(), "it is not the model that is being adapted");
+    let cameras =
+        old.domains().iter().map(|domain| &domain.name).chain(old.cameras().iter().map(|camera| &camera.name));
+    let lost: Vec<_> = cameras.filter(|&name| Some(name) != replaced && model.check_domain(name).is_err()).collect();
+    ensure!(lost.is_empty(), "it has cameras that the new model would lack, {lost:?}");
+    Ok(old)
+}

@@ -7,7 +7,7 @@ use std::sync::Once;
 use anyhow::{Context, Result, bail, ensure};
 use image::RgbImage;
 use os_display::Quotable;
-use reid_engine::{Crop, Device, Engine, EngineOptions, MAX_THREADS, Model, Policy};
+use reid_engine::{Crop, Device, Engine, EngineOptions, MAX_THREADS, Model, Policy, Precision};
 
 use crate::commands::model_source::ModelSource;
 use crate::inputs::decode::as_crop;
@@ -18,6 +18,9 @@ pub struct Hardware {
     /// auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
     pub device: Device,
+    /// auto, float or int8. With auto, a model from `quantize` runs in 8 bits where that is faster
+    #[arg(long, default_value = "auto")]
+    pub precision: Precision,
     /// CPU threads, for the network and for decoding [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
@@ -28,7 +31,7 @@ pub struct Hardware {
 
 impl Hardware {
     pub fn options(&self) -> EngineOptions {
-        let options = EngineOptions::default().device(self.device).verify(!self.no_verify);
+        let options = EngineOptions::default().device(self.device).precision(self.precision).verify(!self.no_verify);
         self.threads.into_iter().fold(options, EngineOptions::threads)
     }
 
@@ -88,12 +91,21 @@ impl Settings {
 
     pub fn announce(&self, engine: &Engine) {
         self.hardware.announce(engine.device_description(), engine.fallback_reason());
+        if self.hardware.device != Device::Auto && engine.model().is_quantised() {
+            note(format!("running on {}", engine.device_description()));
+        }
         warn_of(engine.step_down_reason());
     }
 
-    /// Swaps an engine for one under another policy, on the same device.
+    /// One more frozen engine on the same device.
+    pub fn start_beside(&self, engine: &Engine, precision: Precision) -> Result<Engine> {
+        Ok(Engine::new(engine.model(), &self.options().device(engine.device()).precision(precision).frozen())?)
+    }
+
+    /// Swaps an engine for one under another policy, on the same device and in the same precision.
     pub fn restart(&self, engine: Engine, policy: Option<&Policy>) -> Result<Engine> {
         let (model, options) = (engine.model().clone(), self.options().device(engine.device()));
+        let options = options.precision(engine.precision());
         let has_warned = engine.step_down_reason().is_some();
         drop(engine);
         let engine = Engine::new(&model, &under(options, policy))?;

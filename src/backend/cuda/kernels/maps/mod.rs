@@ -6,12 +6,19 @@ pub(crate) mod rescale;
 use bytemuck::Zeroable;
 
 use super::interface::{
-    ConcatArgs, Curve, DEPTHWISE_ROWS, DepthwiseArgs, EMBEDDING_THREADS, EmbeddingArgs, NonLocalArgs,
+    ConcatArgs, Curve, DEPTHWISE_ROWS, DepthwiseArgs, EMBEDDING_THREADS, EmbeddingArgs, Levels, NonLocalArgs, RoundArgs,
 };
 use super::primitives::{chunk_by_chunk, reduction, size};
 use crate::backend::cuda::context::{Context, Kernel, Launch};
 use crate::backend::cuda::fault::Result;
 use crate::model::graph::{Affine, Depthwise, Shape};
+
+pub(super) fn round(map: Shape, levels: Levels) -> Kernel {
+    Box::new(move |bound| {
+        let arguments = RoundArgs { input: bound.inputs[0], output: bound.output, levels, len: map.len() as i64 };
+        chunk_by_chunk("round_map", map.len(), bound.batch, arguments)
+    })
+}
 
 pub(super) fn depthwise(context: &mut Context, filter: &Depthwise, from: Shape, to: Shape) -> Result<Kernel> {
     let constants = DepthwiseArgs {

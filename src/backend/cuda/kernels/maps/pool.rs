@@ -1,15 +1,16 @@
 //! Launches for `max_pool.cu` and `pool.cu`.
 
 use crate::backend::cuda::context::{Address, Bindings, Kernel, Launch, Variants};
-use crate::backend::cuda::kernels::interface::{MaxPoolArgs, PoolArgs};
+use crate::backend::cuda::kernels::interface::{Levels, MaxPoolArgs, PoolArgs};
 use crate::backend::cuda::kernels::primitives::{chunk_by_chunk, reduction, size};
 use crate::model::graph::{Pooling, Shape, Window};
 
-pub(crate) fn max_pool(window: Window, from: Shape, to: Shape) -> Kernel {
+pub(crate) fn max_pool(window: Window, from: Shape, to: Shape, levels: Levels) -> Kernel {
     Box::new(move |bound| {
         let arguments = MaxPoolArgs {
             input: bound.inputs[0],
             output: bound.output,
+            levels,
             height: from.height as i32,
             width: from.width as i32,
             channels: from.channels as i32,

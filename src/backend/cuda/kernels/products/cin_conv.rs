@@ -2,7 +2,7 @@
 
 use super::tiles::Family;
 use super::{Rectified, chain};
-use crate::backend::cuda::context::{CodePath, Context, Variants};
+use crate::backend::cuda::context::{Bindings, CodePath, Context, Variants};
 use crate::backend::cuda::fault::Result;
 use crate::backend::cuda::kernels::hopper::{Operand, tensor_map};
 use crate::backend::cuda::kernels::interface::chain::WARP_ROWS;
@@ -19,6 +19,18 @@ pub(crate) fn tiles(context: &Context, conv: Rectified) -> Option<Family> {
     (input.pixels().is_multiple_of(rows) && input.channels.is_multiple_of(depth)).then_some(family)
 }
 
+impl CinConvArgs {
+    pub(crate) fn bind(conv: ConvArgs, bound: &[Bindings], stores_even_pixels_only: bool) -> Self {
+        Self {
+            conv: ConvArgs { output: bound[1].output, ..conv.bind(&bound[0]) },
+            moments: bound[0].inputs[1],
+            split: bound[0].inputs[2],
+            module_output: bound[0].output,
+            skipped_bits: stores_even_pixels_only.into(),
+        }
+    }
+}
+
 pub(crate) fn prepare(
     context: &mut Context,
     family: Family,
@@ -29,13 +41,7 @@ pub(crate) fn prepare(
     let constants = ConvArgs::with_weights(context, conv.conv, conv.step, &weights, conv.channels())?;
     let (channels, multiprocessors) = (conv.step.inputs[0].shape.channels, context.gpu.multiprocessors);
     Ok(Box::new(move |bound| {
-        let fused = CinConvArgs {
-            conv: ConvArgs { output: bound[1].output, ..constants.bind(&bound[0]) },
-            moments: bound[0].inputs[1],
-            split: bound[0].inputs[2],
-            module_output: bound[0].output,
-            skipped_bits: stores_even_pixels_only.into(),
-        };
+        let fused = CinConvArgs::bind(constants, bound, stores_even_pixels_only);
         let first_rows = |table, rows: usize, used: usize| {
             tensor_map::matrix(table, [2 * channels, bound[0].batch * rows], [2 * DEPTH, used])
         };

@@ -20,7 +20,7 @@ use self::tiles::{Family, Product, Tile};
 use super::hopper::{self, Operand};
 use super::interface::gemm::{CHANNEL_GROUP, SLAB};
 use super::interface::{CHUNK, ConvArgs, ConvSource, Curve, Divisor, Lora, Weights};
-use crate::backend::cuda::context::{Bindings, Context, Launch, Variants};
+use crate::backend::cuda::context::{Address, Bindings, Context, Launch, Variants};
 use crate::backend::cuda::fault::Result;
 use crate::model::graph::{Filter, MAX_RANK};
 use crate::plan::{Conv, Step};
@@ -45,13 +45,24 @@ impl ConvArgs {
         packed: &[f32],
         padded_columns: usize,
     ) -> Result<Self> {
+        let (packed, bias) = (context.upload_as_fp16(packed)?, context.upload(&conv.bias)?);
+        Self::with_uploads(context, conv, step, [packed, bias], padded_columns)
+    }
+
+    pub(super) fn with_uploads(
+        context: &mut Context,
+        conv: &Conv,
+        step: &Step,
+        [packed, bias]: [Address; 2],
+        padded_columns: usize,
+    ) -> Result<Self> {
         let ([main, shortcut], output) = (sources(conv, step), step.output.shape);
-        let (packed, slabs) = (context.upload_as_fp16(packed)?, main.slabs + shortcut.slabs);
+        let slabs = main.slabs + shortcut.slabs;
         Ok(Self {
             main,
             shortcut,
             weights: Weights { packed, padded_columns: padded_columns as i32, slabs },
-            bias: context.upload(&conv.bias)?,
+            bias,
             channels: output.channels as i32,
             output_height: Divisor::new(output.height),
             output_width: Divisor::new(output.width),
@@ -61,7 +72,7 @@ impl ConvArgs {
     }
 
     /// With the filters' inputs, the output and the batch size filled in.
-    fn bind(mut self, bound: &Bindings) -> Self {
+    pub(super) fn bind(mut self, bound: &Bindings) -> Self {
         let sources = [&mut self.main, &mut self.shortcut].into_iter().filter(|source| source.slabs > 0);
         sources.zip(bound.inputs).for_each(|(source, &map)| source.map = map);
         let rows = bound.batch as i32 * self.output_height.value * self.output_width.value;
@@ -74,9 +85,8 @@ impl ConvArgs {
 }
 
 /// The main filter's, then a shortcut's or zeros.
-fn sources(conv: &Conv, step: &Step) -> [ConvSource; 2] {
-    let source =
-        |index: usize| conv.filters.get(index).map(|filter| ConvSource::new(step.inputs[index].shape, filter.window));
+pub(super) fn sources(conv: &Conv, step: &Step) -> [ConvSource; 2] {
+    let source = |index: usize| conv.filters.get(index).map(|filter| ConvSource::of(step.inputs[index], filter.window));
     [0, 1].map(|index| source(index).unwrap_or(ConvSource::zeroed()))
 }
 
@@ -120,14 +130,12 @@ pub(super) fn prepare(context: &mut Context, conv: &Conv, step: &Step) -> Result
         let family = if routes.is_some() { &adapted } else { &plain };
         let product = arguments.product();
         let launch = |tile: Tile| {
-            let across = product.columns.div_ceil(tile.columns);
             if is_hopper {
-                let arguments = ConvArgs { tiles_across: across as i32, ..arguments };
+                let arguments = ConvArgs { tiles_across: product.columns.div_ceil(tile.columns) as i32, ..arguments };
                 return hopper::conv(tile, arguments, bound.batch, gpu.multiprocessors);
             }
-            let in_band = across.div_ceil(tile.bands(product, bound.batch * input_len, &gpu));
-            let grid = [product.rows.div_ceil(tile.rows) * in_band, across.div_ceil(in_band), 1];
-            Ok(Launch::new(tile.kernel, grid, tile.threads, ConvArgs { tiles_across: in_band as i32, ..arguments }))
+            let (grid, tiles_across) = tile.grid(product, bound.batch * input_len, &gpu);
+            Ok(Launch::new(tile.kernel, grid, tile.threads, ConvArgs { tiles_across, ..arguments }))
         };
         let tiles = family.ranked(product, gpu.multiprocessors).into_iter();
         tiles.filter(|tile| tile.columns <= widest).map(launch).collect()

@@ -61,6 +61,12 @@ impl Cells {
 }
 
 impl ConvSource {
+    /// The main loop moves two channels of an 8-bit map as one half.
+    pub fn of(input: Value, window: Window) -> Self {
+        let channels = input.shape.channels / if input.levels.is_some() { 2 } else { 1 };
+        Self::new(Shape { channels, ..input.shape }, window)
+    }
+
     /// A filter's input and window, in cells.
     pub fn new(input: Shape, window: Window) -> Self {
         let cells = Cells::new(input, window);

@@ -1,9 +1,9 @@
 //! The convolutions that fused kernels can take.
 
-use crate::model::graph::{Activation, Window};
-use crate::plan::{Conv, Operator, Step};
+use crate::model::graph::Window;
+use crate::plan::{Conv, Step};
 
-/// A convolution with a ReLU and no adapters, which is all that the fused kernels apply.
+/// A convolution in either precision with a ReLU and no adapters, which is all that the fused kernels apply.
 #[derive(Clone, Copy)]
 pub(crate) struct Rectified<'a> {
     pub step: &'a Step,
@@ -12,11 +12,7 @@ pub(crate) struct Rectified<'a> {
 
 impl<'a> Rectified<'a> {
     pub fn of(step: &'a Step) -> Option<Self> {
-        let Operator::Conv(conv @ Conv { activation: Some(Activation::Relu), adapters: None, .. }) = &step.operator
-        else {
-            return None;
-        };
-        Some(Self { step, conv })
+        step.conv().filter(|conv| conv.is_rectified() && conv.adapters.is_none()).map(|conv| Self { step, conv })
     }
 
     /// The step after `earlier`, if it is a 1×1 convolution whose main input is `earlier`'s output.

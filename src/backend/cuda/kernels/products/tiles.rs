@@ -5,7 +5,7 @@
 use crate::backend::cuda::driver::Gpu;
 use crate::backend::cuda::kernels::interface::{
     BOTTLENECK_VARIANTS, CIN_CONV_VARIANTS, CONV_VARIANTS, HOPPER_BOTTLENECK_VARIANTS, HOPPER_CIN_CONV_VARIANTS,
-    HOPPER_CONV_VARIANTS,
+    HOPPER_CONV_VARIANTS, INTEGER_BOTTLENECK_VARIANTS, INTEGER_CIN_CONV_VARIANTS, INTEGER_CONV_VARIANTS,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -66,6 +66,20 @@ impl Family {
         Self { tiles, is_hopper }.spanning(channels)
     }
 
+    pub fn integer_conv() -> Self {
+        Self { tiles: INTEGER_CONV_VARIANTS.iter().map(|it| tile!(it)).collect(), is_hopper: false }
+    }
+
+    pub fn integer_bottleneck(narrow: usize, projected: usize) -> Option<Self> {
+        let variants = INTEGER_BOTTLENECK_VARIANTS.iter().filter(|it| it.projected == projected);
+        Self { tiles: variants.map(|it| tile!(it)).collect(), is_hopper: false }.spanning(narrow)
+    }
+
+    pub fn integer_cin_conv(channels: usize) -> Option<Self> {
+        let tiles = INTEGER_CIN_CONV_VARIANTS.iter().map(|it| tile!(it)).collect();
+        Self { tiles, is_hopper: false }.spanning(channels)
+    }
+
     /// A chain's tile has every column.
     fn spanning(mut self, columns: usize) -> Option<Self> {
         self.tiles.retain(|tile| tile.columns == columns);
@@ -92,10 +106,17 @@ impl Tile {
         product.rows.div_ceil(self.rows) * product.columns.div_ceil(self.columns)
     }
 
-    /// Into how many bands of columns to cut a product whose inputs have `input_len` values.
+    /// Its grid, and how many tiles lie across one band of that.
+    pub fn grid(self, product: Product, input_len: usize, gpu: &Gpu) -> ([usize; 3], i32) {
+        let across = product.columns.div_ceil(self.columns);
+        let in_band = across.div_ceil(self.bands(product, input_len, gpu));
+        ([product.rows.div_ceil(self.rows) * in_band, across.div_ceil(in_band), 1], in_band as i32)
+    }
+
+    /// Into how many bands of columns to cut a product whose inputs have `input_len` halves.
     ///
     /// Weights that overflow L2 come from DRAM again for each wave of blocks. With bands that fit, the inputs do instead.
-    pub fn bands(self, product: Product, input_len: usize, gpu: &Gpu) -> usize {
+    fn bands(self, product: Product, input_len: usize, gpu: &Gpu) -> usize {
         let weights = product.columns * product.depth;
         let bands = (weights * size_of::<half::f16>()).div_ceil(gpu.cache.max(2) / 2);
         let waves = self.count(product).div_ceil(2 * gpu.multiprocessors);

@@ -25,7 +25,7 @@ pub fn measure(arguments: &Arguments, model: &Model) -> Result<(Model, usize, us
     let failed = match boxes {
         Some((path, boxes)) => add_frames(&mut calibration, path, boxes.sampled().by_frame(), &inputs[0])?,
         None => {
-            let (images, failed) = super::decode_sample(model, inputs);
+            let (images, failed) = crate::pipeline::decode_sample(model, inputs);
             let rows = calibration.add_crops(&images.iter().map(as_crop).collect::<Result<Vec<_>, _>>()?)?;
             failed
                 + rows

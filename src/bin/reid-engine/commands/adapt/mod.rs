@@ -4,24 +4,20 @@ mod centring;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use image::RgbImage;
+use anyhow::{Result, anyhow, ensure};
 use os_display::Quotable;
 use reid_engine::internal::AtomicFile;
 use reid_engine::{Adaptation, Model};
 
+use crate::commands::model_source::older_copy;
 use crate::commands::settings::Settings;
 use crate::inputs::boxes::{BoxFlags, check_stdin};
 use crate::inputs::decode::as_crop;
-use crate::inputs::files;
 use crate::outcome::Outcome;
 use crate::outputs::overwrite::Overwrite;
-use crate::pipeline;
+use crate::pipeline::decode_sample;
 use crate::terminal::note;
-use reid_engine::source;
 
-/// The crops stay in memory, and more than this would not make the statistics steadier.
-const MOST_CROPS: usize = 2000;
 /// A suggested command does not repeat every file that a `*` stood for.
 const MOST_INPUTS_REPEATED: usize = 20;
 
@@ -72,12 +68,11 @@ impl Arguments {
 
     /// An older file is of our kind if the new one will have its weights and all its cameras.
     fn recognise(&self, path: &Path, model: &Model) -> Result<()> {
-        let old = Model::load(path).context("it is not a whole model")?;
-        ensure!(old.fingerprint() == model.fingerprint(), "it is not the model that is being adapted");
-        let cameras =
-            old.domains().iter().map(|domain| &domain.name).chain(old.cameras().iter().map(|camera| &camera.name));
-        let lost: Vec<_> = cameras.filter(|&name| *name != self.name && model.check_domain(name).is_err()).collect();
-        ensure!(lost.is_empty(), "it has cameras that the new model would lack, {lost:?}");
+        let old = older_copy(path, model, Some(&self.name))?;
+        ensure!(
+            model.is_quantised() || !old.is_quantised(),
+            "it has ranges for 8 bits, which the new model would lack"
+        );
         Ok(())
     }
 
@@ -92,18 +87,6 @@ impl Arguments {
         let flags: String = self.centre.then(|| " --centre".into()).into_iter().chain(boxes).chain(domain).collect();
         format!("reid-engine adapt{flags} --name={name} --model={output} --output={output} -- {inputs}")
     }
-}
-
-/// The pictures that can be read, of an even sample, and how many cannot.
-fn decode_sample(model: &Model, roots: &[PathBuf]) -> (Vec<RgbImage>, usize) {
-    let spacing = files::walk_all(roots).count().div_ceil(MOST_CROPS).max(1);
-    let inputs: Vec<_> = files::walk_all(roots).step_by(spacing).collect();
-    let decoded = inputs.iter().zip(pipeline::decode_all(model.input(), &inputs));
-    let report = |input: &files::Input, cause: String| pipeline::report_failure(source::name_of(&input.path), &cause);
-    let images: Vec<_> =
-        decoded.filter_map(|(input, image)| image.map_err(|cause| report(input, cause)).ok()).collect();
-    let failed = inputs.len() - images.len();
-    (images, failed)
 }
 
 /// The adapted model, how many crops were used, and how many failed.

@@ -110,6 +110,7 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
         note(format!("running on {}, because {reason}", engine.device_description()));
     }
     let mut results = json!({"model": model.architecture(), "device": engine.device_description()});
+    results["precision"] = engine.precision().to_string().into();
     let mut cache = None;
     if arguments.tune {
         engine.embed(&arguments.batch_of(&pictures, largest)?)?;

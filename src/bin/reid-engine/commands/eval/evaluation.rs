@@ -17,20 +17,26 @@ pub struct Evaluation {
     reranks: bool,
 }
 
+/// Embeds some of a data set's items. The last of `engines` takes those that are only in the gallery.
+pub fn embed(dataset: &Dataset, mut order: Vec<usize>, engines: &mut [Engine]) -> Result<BTreeMap<usize, Embedded>> {
+    let (items, progress, last) = (&dataset.items, pipeline::progress_bar(|| order.len())?, engines.len() - 1);
+    let kind = |&item: &usize| (if items[item].is_query_side { 0 } else { last }, items[item].domain.as_deref());
+    order.sort_by_key(kind);
+    let mut embedded = BTreeMap::new();
+    for part in order.chunk_by(|a, b| kind(a) == kind(b)) {
+        let (inputs, mut indices) = (part.iter().map(|&item| items[item].path.clone().into()), part.iter());
+        let (engine, domain) = kind(&part[0]);
+        pipeline::embed_files(&mut engines[engine], inputs, domain, None, &progress, |_, outcome| {
+            embedded.extend(indices.next().map(|&item| (item, outcome)));
+            Ok(())
+        })?;
+    }
+    Ok(embedded)
+}
+
 impl Evaluation {
-    pub fn new(mut dataset: Dataset, engine: &mut Engine, reranks: bool) -> Result<Self> {
-        let (items, progress) = (&dataset.items, pipeline::progress_bar(|| dataset.items.len())?);
-        let mut order = Vec::from_iter(0..items.len());
-        order.sort_by_key(|&item| &items[item].domain);
-        let mut embedded = BTreeMap::new();
-        for part in order.chunk_by(|&a, &b| items[a].domain == items[b].domain) {
-            let (inputs, mut indices) = (part.iter().map(|&item| items[item].path.clone().into()), part.iter());
-            pipeline::embed_files(engine, inputs, items[part[0]].domain.as_deref(), None, &progress, |_, outcome| {
-                embedded.insert(indices.next(), outcome);
-                Ok(())
-            })?;
-        }
-        let embedded: Vec<_> = embedded.into_values().collect();
+    pub fn new(mut dataset: Dataset, engines: &mut [Engine], reranks: bool) -> Result<Self> {
+        let embedded: Vec<_> = embed(&dataset, (0..dataset.items.len()).collect(), engines)?.into_values().collect();
         dataset.retain(|item| embedded[item].row().is_some());
         Ok(Self { dataset, embedded, reranks })
     }

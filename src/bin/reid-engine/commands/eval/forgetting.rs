@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
 use reid_engine::eval::Scores;
-use reid_engine::{Model, Policy};
+use reid_engine::{Engine, Model, Policy};
 
-use super::evaluation::Evaluation;
+use super::evaluation::{Evaluation, embed};
 use crate::record::Embedded;
 
 /// All in percent.
@@ -36,18 +36,20 @@ fn percent(flags: impl Iterator<Item = bool>) -> f64 {
 }
 
 impl Before {
-    /// Takes the enrolled pictures out of `frozen`'s trials.
-    pub fn new(frozen: &mut Evaluation, model: &Model, policy: &Policy) -> Result<Self> {
+    /// Takes the enrolled pictures out of `frozen`'s trials. They are known by their embeddings in float, so an
+    /// evaluation in 8 bits needs an engine `in_float`.
+    pub fn new(frozen: &mut Evaluation, model: &Model, policy: &Policy, in_float: Option<Engine>) -> Result<Self> {
         let people = policy.people();
         let forgotten_people: HashSet<_> =
             people.iter().filter_map(|person| frozen.dataset.person(&person.name)).collect();
         let Evaluation { dataset, embedded, .. } = frozen;
-        let uncentred =
-            |item: usize| model.uncentred(dataset.items[item].domain.as_deref(), embedded[item].row()?).ok();
-        let is_enrolled = |item: usize| uncentred(item).is_some_and(|row| policy.was_enrolled(&row));
-        let enrolled: HashSet<_> = (0..embedded.len())
-            .filter(|&item| forgotten_people.contains(&dataset.items[item].person) && is_enrolled(item))
-            .collect();
+        let is_theirs = |&item: &usize| forgotten_people.contains(&dataset.items[item].person);
+        let theirs: Vec<_> = (0..embedded.len()).filter(is_theirs).filter(|&it| embedded[it].row().is_some()).collect();
+        let again = in_float.map(|engine| embed(dataset, theirs.clone(), &mut [engine])).transpose()?;
+        let row = |item: usize| again.as_ref().map_or(&embedded[item], |again| &again[&item]).row();
+        let uncentred = |item: usize| model.uncentred(dataset.items[item].domain.as_deref(), row(item)?).ok();
+        let enrolled: HashSet<_> =
+            theirs.into_iter().filter(|&item| uncentred(item).is_some_and(|row| policy.was_enrolled(&row))).collect();
         dataset.retain(|item| !enrolled.contains(&item));
 
         let scores = frozen.scores();

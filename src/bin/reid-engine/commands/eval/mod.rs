@@ -10,6 +10,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use reid_engine::Precision;
 use reid_engine::internal::AtomicFile;
 
 use self::evaluation::Evaluation;
@@ -49,6 +50,9 @@ pub struct Arguments {
     #[arg(long, value_name = "PATTERN", num_args = 0..=1, require_equals = true, default_missing_value = "{}")]
     #[arg(conflicts_with_all = ["domain", "query_domain", "gallery_domain"])]
     camera_domains: Option<String>,
+    /// Embed the gallery in this precision and the queries in --precision, as when a stored gallery is searched
+    #[arg(long, value_name = "PRECISION")]
+    gallery_precision: Option<Precision>,
     /// Rank by k-reciprocal neighbours, in place of the cosine alone
     #[arg(long)]
     rerank: bool,
@@ -71,9 +75,11 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
     // A wrong policy should fail before a large data set is listed.
     arguments.forget.load(&model)?;
     let mut dataset = layouts::read(&arguments.dataset, arguments.protocol)?;
+    let has_sides = dataset.items.iter().any(|item| !item.is_query_side);
+    ensure!(domains[0] == domains[1] || has_sides, "{name}: its images are both queries and gallery, so use --domain");
     ensure!(
-        domains[0] == domains[1] || dataset.items.iter().any(|item| !item.is_query_side),
-        "{name}: its images are both queries and gallery, so use --domain"
+        arguments.gallery_precision.is_none() || has_sides,
+        "{name}: its images are both queries and gallery, so use --precision"
     );
     dataset.items.iter_mut().for_each(|item| item.domain = domains[usize::from(!item.is_query_side)].map(String::from));
     let from_cameras =
@@ -88,16 +94,16 @@ pub fn run(arguments: &Arguments) -> Result<Outcome> {
     }
     let page = arguments.html.as_ref().map(AtomicFile::create).transpose()?;
 
-    let mut engine = arguments.settings.start(&model, None)?;
-    let mut evaluation = Evaluation::new(dataset, &mut engine, arguments.rerank)?;
-    let before =
-        policy.as_ref().map(|policy| Before::new(&mut evaluation, &model, policy)).transpose().context(name.clone())?;
-    if policy.is_some() {
-        evaluation = Evaluation::new(
-            evaluation.dataset,
-            &mut arguments.settings.restart(engine, policy.as_ref())?,
-            arguments.rerank,
-        )?;
+    let (settings, mut engines) = (&arguments.settings, vec![arguments.settings.start(&model, None)?]);
+    engines.extend(arguments.gallery_precision.map(|it| settings.start_beside(&engines[0], it)).transpose()?);
+    let mut evaluation = Evaluation::new(dataset, &mut engines, arguments.rerank)?;
+    let mut before = None;
+    if let Some(policy) = &policy {
+        let is_rounded = engines.iter().any(|engine| engine.precision() == Precision::Int8);
+        let in_float = is_rounded.then(|| settings.start_beside(&engines[0], Precision::Float)).transpose()?;
+        before = Some(Before::new(&mut evaluation, &model, policy, in_float).context(name.clone())?);
+        engines = engines.into_iter().map(|engine| settings.restart(engine, Some(policy))).collect::<Result<_>>()?;
+        evaluation = Evaluation::new(evaluation.dataset, &mut engines, arguments.rerank)?;
     }
     let scores = evaluation.scores();
     ensure!(scores.scored_queries() > 0, "{name}: no query has a match from another camera");
