@@ -33,7 +33,7 @@ __device__ __forceinline__ void run_integer_cin_conv(const IntegerCinConvArgs& a
             uint32_t channel = first + gemm::channel_of(group);
             ptx::keep(channel);
             const gemm::Group input = upcoming;
-            const int next = min(channel + gemm::CHANNEL_GROUP, channels - CHUNK);
+            const int next = min(static_cast<int>(channel) + gemm::CHANNEL_GROUP, channels - CHUNK);
             upcoming = rows.load(conv.main.map + next, channels);
             const CfdChunk cfd(fused.moments, fused.split, image, channel, channels);
             // Registers cannot be indexed, so each group enters the slab's second half, and moves to its first.

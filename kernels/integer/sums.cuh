@@ -46,8 +46,12 @@ __device__ __forceinline__ void put(chain::Operand<Sets>& slab, int group, int i
 template <int Sets, int Fragments, class Use>
 __device__ __forceinline__ void for_each_chunk(const int (&sums)[Sets][Fragments][4], const float* lines, int channel,
                                                const Use& use) {
+    uint32_t groups = Fragments / gemm::GROUP_FRAGMENTS * (lines != nullptr);
+    ptx::keep(groups);
 #pragma unroll
     for (int group = 0; group < Fragments / gemm::GROUP_FRAGMENTS; ++group) {
+        // It never ends here, but without the test ptxas spills a register of the widest tile on Turing.
+        if (Fragments > 16 && group > 0 && group >= groups) break;
         const Line line(lines, channel + gemm::channel_of(group));
 #pragma unroll
         for (int i = 0; i < 2 * Sets; ++i) use(group, i, line(sums[i / 2], group, i % 2));

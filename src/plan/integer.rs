@@ -93,3 +93,48 @@ impl Plan {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::internal::synthetic;
+
+    fn resnet() -> Plan {
+        Plan::new(synthetic::resnet("test", 64, [2, 1, 1, 1], (32, 32)).nodes())
+    }
+
+    fn count(plan: &Plan, operator: &str) -> usize {
+        plan.steps.iter().filter(|step| step.operator.name() == operator).count()
+    }
+
+    #[test]
+    fn a_resnet_stays_in_8_bits_between_its_stem_and_its_modules() {
+        let float = resnet();
+        let plan = float.in_8_bits(&float.guessed_ranges());
+        assert_eq!([count(&plan, "conv"), count(&plan, "round")], [4, 1], "the stem, and the last stage's one pixel");
+        let modules = plan.steps.iter().filter(|step| matches!(step.operator, Operator::Csbn(_)));
+        assert!(modules.map(|step| step.inputs[0]).all(|map| map.levels.is_none()));
+    }
+
+    #[test]
+    fn with_any_choice_of_layers_each_step_reads_a_form_that_it_takes() {
+        let (float, mut random) = (resnet(), fastrand::Rng::with_seed(0));
+        for _ in 0..50 {
+            let mut ranges = float.guessed_ranges();
+            ranges.layers.retain(|_| random.u8(..4) > 0);
+            ranges.maps.retain(|_, _| random.u8(..8) > 0);
+            ranges.maps.values_mut().for_each(|[low, _]| *low -= f32::from(random.u8(..8) == 0));
+            let plan = float.in_8_bits(&ranges);
+            assert_eq!(plan.steps.len() - count(&plan, "round"), float.steps.len());
+            for step in &plan.steps {
+                assert!(step.inputs.iter().all(|it| *it == plan.image || plan.steps[it.index - 1].output == *it));
+                let filters = step.conv().filter(|_| step.is_integer()).map(|conv| &conv.filters);
+                assert!(filters.is_some() || step.inputs.iter().all(|input| input.levels.is_none()));
+                for (filter, input) in filters.into_iter().flatten().zip(&step.inputs) {
+                    assert!(input.levels.unwrap().zero == 0 || !filter.window.is_padded());
+                    assert!(ranges.layers.contains(&step.node));
+                }
+            }
+        }
+    }
+}

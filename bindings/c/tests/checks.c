@@ -240,6 +240,11 @@ static void settings_are_taken_by_name(void) {
     reid_engine_free(other);
     for (int i = 1; i < 4; ++i)
         ASSERT_FAILS(reid_engine_open_with(&options, settings + i, 1, &other), REID_ERROR_ARGUMENT, causes[i]);
+    const ReidSetting precisions[] = {{"precision", "float"}, {"precision", "int8"}, {"precision", "int4"}};
+    assert(reid_engine_open_with(&options, precisions, 1, &other) == REID_OK);
+    reid_engine_free(other);
+    ASSERT_FAILS(reid_engine_open_with(&options, precisions + 1, 1, &other), REID_ERROR_ARGUMENT, "no ranges for 8 bits");
+    ASSERT_FAILS(reid_engine_open_with(&options, precisions + 2, 1, &other), REID_ERROR_ARGUMENT, "not a precision");
     ASSERT_FAILS(reid_engine_open_with(&options, NULL, 1, &other), REID_ERROR_ARGUMENT, "`settings` is NULL");
     assert(other == NULL);
 }

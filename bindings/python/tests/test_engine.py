@@ -111,6 +111,18 @@ assert "torch" not in sys.modules
     assert (result.returncode, result.stdout, result.stderr) == (0, b"", b"")
 
 
+def test_a_quantised_model_runs_in_either_precision(scene, tmp_path):
+    run_tool("quantize", *[ROOT / "examples/crops"] * 9, "-o", path := tmp_path / "int8", "--max-distance", "2")
+    for precision, words in (("int8", "in 8 bits"), ("float", "in float")):
+        lines = run_tool("embed", *PEOPLE, "-m", path, "--precision", precision).splitlines()
+        engine = Engine(path, precision=precision, device="cpu")
+        found = engine.embed(Frame(*scene, "rgb")).features
+        assert np.array_equal(found, np.float32([json.loads(line)["embedding"] for line in lines]))
+        assert engine.device.endswith(words)
+    with pytest.raises(ValueError, match="no ranges for 8 bits"):
+        Engine(precision="int8", device="cpu")
+
+
 def test_an_onnx_file_opens_with_a_preset(scene):
     path = ROOT / "tests/samples/tiny.onnx"
     for preset in ("torchreid", "openvino-retail"):

@@ -17,8 +17,8 @@ from ..files import Outputs, write_whole
 from ..fitting import chosen_device
 from ..options import listed, number
 from . import footprint, report
-from .peers import PEERS
-from .subject import RANDOM_MODELS, prepare, write_random_model
+from .peers import INT8_PEERS, PEERS
+from .subject import RANDOM_MODELS, in_8_bits, is_quantised, prepare, write_random_model
 from .turns import ENGINE, race
 
 
@@ -33,6 +33,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     source.add_argument("-m", "--model", type=Path, help="a model file")
     source.add_argument("--arch", choices=RANDOM_MODELS, default="cfd-r50", help="or random weights (default: cfd-r50)")
     parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    parser.add_argument("--precision", choices=("float", "int8"), help="default: int8 for a model from `quantize`")
     parser.add_argument("--batch", type=listed(number(int, 1)), default=(1, 8), metavar="N,...", help="default: 1,8")
     parser.add_argument(
         "--threads", type=number(int, 1), default=len(os.sched_getaffinity(0)), help="default: one for each core"
@@ -53,10 +54,12 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError(f"{arguments.chart}: the chart's name must end in .png")
     Outputs([arguments.model], arguments.force).claim(arguments.chart, PLOT)
     torch.set_num_threads(threads)
-    peers = [PEERS[name] for name in arguments.peers if device in PEERS[name].devices]
     with tempfile.TemporaryDirectory() as scratch:
         model = arguments.model or write_random_model(arguments.arch, Path(scratch) / "model.safetensors")
         subject = prepare(engine, model, device == "cuda", Path(scratch))
+        is_int8 = arguments.precision == "int8" if arguments.precision else is_quantised(engine, model)
+        subject, known = (in_8_bits(engine, subject, Path(scratch)), INT8_PEERS) if is_int8 else (subject, PEERS)
+        peers = [known[name] for name in arguments.peers if name in known and device in known[name].devices]
         races = [race(engine, subject, peers, device, batch, threads, arguments.rounds) for batch in arguments.batch]
         footprints = {}
         if not arguments.no_footprint:
@@ -65,7 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     name, precision = (
         arguments.model.name if arguments.model else arguments.arch,
-        "fp16" if device == "cuda" else "fp32",
+        "int8" if is_int8 else "fp16" if device == "cuda" else "fp32",
     )
     title = f"{name} in {precision} on {races[0].device}, PyTorch {torch.__version__}"
     if arguments.json:

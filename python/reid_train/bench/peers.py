@@ -1,9 +1,10 @@
-"""The engine's peers, each set up at its best for one batch size: in fp32 on the CPU, and in fp16 on a GPU."""
+"""The engine's peers, each set up at its best for one batch size: in fp32 on the CPU, fp16 on a GPU, or 8 bits."""
 
 import importlib.util
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import redirect_stdout
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from . import int8
 from .replay import Replay
 from .work import INPUT, OUTPUT, Call, Work
 
@@ -45,7 +47,8 @@ def onnx_runtime(work: Work) -> Call:
         raise ModuleNotFoundError(provider)
     if work.device == "cuda":
         work, settings = work.nhwc_input(), {"enable_cuda_graph": "1", "prefer_nhwc": "1"}
-    session = onnxruntime.InferenceSession(work.onnx, options, providers=[(provider, settings)], enable_fallback=False)
+    path = work.onnx if work.calibration is None else int8.for_onnx_runtime(work)
+    session = onnxruntime.InferenceSession(path, options, providers=[(provider, settings)], enable_fallback=False)
     # With a library missing, it only warns, and runs on the CPU.
     if provider not in session.get_providers():
         raise RuntimeError(f"{provider} did not start")
@@ -70,7 +73,12 @@ def open_vino(work: Work) -> Call:
     import openvino
 
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": work.threads, "INFERENCE_PRECISION_HINT": "f32"}
-    request = openvino.Core().compile_model(work.onnx, "CPU", settings).create_infer_request()
+    model = openvino.Core().read_model(work.onnx)
+    if work.calibration is not None:
+        # Its progress bars would land among the results.
+        with redirect_stdout(sys.stderr):
+            model = int8.for_open_vino(work, model)
+    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
     images = work.images.numpy()
     return lambda: torch.from_numpy(request.infer([images], share_inputs=True)[0])
 
@@ -82,7 +90,8 @@ def _tensor_rt_engine(work: Work) -> Any:
     builder = tensorrt.Builder(logger)
     graph = builder.create_network(1 << int(tensorrt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = tensorrt.OnnxParser(graph, logger)
-    if not parser.parse_from_file(str(work.onnx)):
+    path = work.onnx if work.calibration is None else int8.with_rounding_nodes(work, for_tensor_rt=True)
+    if not parser.parse_from_file(str(path)):
         raise RuntimeError(parser.get_error(0))
     # HWC8 pads three channels to eight, which need not pay, so the builder may keep NCHW.
     graph.get_input(0).allowed_formats = 1 << int(tensorrt.TensorFormat.HWC8) | 1 << int(tensorrt.TensorFormat.LINEAR)
@@ -129,4 +138,10 @@ PEERS = {
     "onnxruntime": Peer("ONNX Runtime", onnx_runtime, ("onnx", "onnxruntime")),
     "openvino": Peer("OpenVINO", open_vino, ("onnx", "openvino"), ("cpu",)),
     "tensorrt": Peer("TensorRT", tensor_rt, ("onnx", "tensorrt"), ("cuda",)),
+}
+# ONNX Runtime has no 8-bit convolution on a GPU.
+INT8_PEERS = {
+    "onnxruntime": replace(PEERS["onnxruntime"], devices=("cpu",)),
+    "openvino": replace(PEERS["openvino"], modules=("onnx", "openvino", "nncf")),
+    "tensorrt": replace(PEERS["tensorrt"], modules=("onnx", "onnxruntime", "tensorrt")),
 }

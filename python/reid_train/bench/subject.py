@@ -1,7 +1,8 @@
 """What is timed: a model file and pictures for the engine, and the same network and input for its peers."""
 
+import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -23,6 +24,8 @@ from ..vit_file import export_vit
 RANDOM_MODELS = ("cfd-r50", "vit-b", "saner-vit-b")
 # Larger batches repeat them.
 PICTURES = 4
+# The fewest that `reid-engine quantize` takes.
+CALIBRATION_PICTURES = 100
 
 
 class RoutedVit(nn.Module):
@@ -52,6 +55,12 @@ class Subject:
     # fp32 PyTorch's embeddings, and how far the engine's may lie from them.
     expected: Tensor
     bound: float
+    # In a race in 8 bits, the pictures that ranges are measured on.
+    calibration: Tensor | None = None
+
+    @property
+    def precision(self) -> str:
+        return "float" if self.calibration is None else "int8"
 
 
 def repeated(rows: Tensor, batch: int) -> Tensor:
@@ -75,15 +84,35 @@ def write_random_model(name: str, path: Path) -> Path:
     return path
 
 
+def _draw(count: int, seed: int, form: InputFormat, folder: Path) -> tuple[list[Path], Tensor]:
+    """Figures as files for the engine, and as its peers' input."""
+    pixels = torch.stack([resized_pixels(view, form) for [view] in draw_people(count, 1, seed=seed)])
+    pictures = [folder / f"{seed}-{index}.png" for index in range(count)]
+    for picture, levels in zip(pictures, pixels, strict=True):
+        Image.fromarray(levels.numpy()).save(picture)
+    return pictures, normalise(unit_range(pixels), form)
+
+
+def is_quantised(engine: str, model: Path) -> bool:
+    return json.loads(run_engine(engine, "info", model, "--json")).get("int8_layers") is not None
+
+
+def in_8_bits(engine: str, subject: Subject, scratch: Path) -> Subject:
+    """A model with no ranges gets them from the peers' pictures, with no layer kept in float for accuracy's sake."""
+    pictures, images = _draw(CALIBRATION_PICTURES, 6, load_any(subject.model).form, scratch)
+    if is_quantised(engine, subject.model):
+        return replace(subject, calibration=images)
+    model = scratch / "int8.safetensors"
+    run_engine(engine, "quantize", *pictures, "-m", subject.model, "-o", model, "--device", "cpu", "--max-distance", 2)
+    return replace(subject, model=model, calibration=images)
+
+
 @torch.no_grad()
 def prepare(engine: str, model: Path, on_gpu: bool, scratch: Path) -> Subject:
     """With adapters, the first picture's person is forgotten, so routes are mixed."""
     loaded = load_any(model).requires_grad_(False)
-    pixels = torch.stack([resized_pixels(view, loaded.form) for [view] in draw_people(PICTURES, 1, seed=5)])
-    pictures = [scratch / f"{index}.png" for index in range(PICTURES)]
-    for picture, levels in zip(pictures, pixels, strict=True):
-        Image.fromarray(levels.numpy()).save(picture)
-    images, arguments = normalise(unit_range(pixels), loaded.form), list[str | Path](pictures)
+    pictures, images = _draw(PICTURES, 5, loaded.form, scratch)
+    arguments = list[str | Path](pictures)
 
     network: nn.Module = loaded
     if isinstance(loaded, Vit) and loaded.trunk_depth() < loaded.shape.depth:

@@ -7,8 +7,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -20,6 +20,7 @@ from .subject import Subject, repeated
 from .work import Work
 
 ENGINE = "reid-engine"
+IN_FLOAT = "engine, float"
 # Lets the last runner's threads stop spinning.
 PAUSE_SECONDS = 0.1
 TURN_SECONDS = 0.2
@@ -92,35 +93,45 @@ def peer_turns(peer: Peer, work: Work) -> tuple[Tensor, Turn]:
 def race(
     engine: str, subject: Subject, peers: Sequence[Peer], device: str, batch: int, threads: int, rounds: int
 ) -> Race:
-    """Whoever disagrees with fp32 PyTorch is not timed. If that is the engine, nobody is."""
-    expected = repeated(subject.expected, batch)
+    """Whoever disagrees with fp32 PyTorch is not timed. If that is the engine, nobody is.
+
+    8 bits have no bound, so there each embedding must only be nearer to its own picture's than to any other's.
+    """
+    expected, own_pictures = (repeated(rows, batch) for rows in (subject.expected, torch.arange(len(subject.expected))))
     runners: list[Runner] = []
     timed: list[tuple[Runner, Turn]] = []
 
-    def enter(name: str, embeddings: Tensor, turn: Turn, bound: float) -> None:
+    def enter(name: str, embeddings: Tensor, turn: Turn, bound: float | None) -> None:
         distance = float((embeddings - expected).norm(dim=1).max())
         runners.append(runner := Runner(name, distance))
-        if distance <= bound:
-            timed.append((runner, turn))
-        else:
+        if bound is not None and not distance <= bound:
             runner.problem = f"it differs from fp32 PyTorch by more than {bound:.1e}"
+        elif not torch.equal(torch.cdist(embeddings, subject.expected).argmin(1), own_pictures):
+            runner.problem = f"it is {distance:.2f} from fp32 PyTorch, and nearer to another picture's embedding"
+        else:
+            timed.append((runner, turn))
 
     options = ["-m", subject.model, "--device", device, "--batch", batch, "--threads", threads]
-    command = [engine, "bench", *options, *subject.engine_arguments]
-    with engine_turns(command) as (description, embeddings, turn), tempfile.TemporaryDirectory() as scratch:
-        enter(ENGINE, embeddings, turn, subject.bound)
+    command, is_float = [engine, "bench", *options, *subject.engine_arguments], subject.calibration is None
+    with ExitStack() as stack:
+        description, embeddings, turn = stack.enter_context(engine_turns([*command, "--precision", subject.precision]))
+        enter(ENGINE, embeddings, turn, subject.bound if is_float else None)
         if not timed:
             return Race(batch, description, runners)
+        if not is_float:
+            enter(IN_FLOAT, *stack.enter_context(engine_turns([*command, "--precision", "float"]))[1:], subject.bound)
         # Dynamo limits how often one function is compiled. A reset between peers would drop the earlier one's code.
         torch.compiler.reset()
-        work = Work.on(device, subject.network, repeated(subject.images, batch), threads, Path(scratch))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        work = Work.on(device, subject.network, repeated(subject.images, batch), threads, scratch)
+        work = replace(work, calibration=subject.calibration)
         for peer in peers:
             if module := peer.missing_module():
                 runners.append(Runner(peer.title, problem=f"{module} is not installed"))
                 continue
             print(f"batch {batch}: preparing {peer.title}", file=sys.stderr)
             try:
-                enter(peer.title, *peer_turns(peer, work), PEER_LENIENCE * subject.bound)
+                enter(peer.title, *peer_turns(peer, work), PEER_LENIENCE * subject.bound if is_float else None)
             # Runtimes raise kinds of their own, and one that fails should not end the comparison.
             except Exception as error:
                 cause = str(error).strip().partition("\n")[0]

@@ -2,12 +2,14 @@
 
 import copy
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 # Runs the network on an input that is already on its device, and waits for it. The embeddings stay there.
@@ -31,12 +33,25 @@ class Work:
     threads: int
     scratch: Path
     device: str
+    # In a race in 8 bits, the pictures that ranges are measured on.
+    calibration: Tensor | None = None
 
     @staticmethod
     def on(device: str, network: nn.Module, images: Tensor, threads: int, scratch: Path) -> "Work":
         precision = torch.float16 if device == "cuda" else torch.float32
         network, images = copy.deepcopy(network).to(device, precision), images.to(device, precision).contiguous()
         return Work(network, images, threads, scratch, device)
+
+    @property
+    def is_transformer(self) -> bool:
+        return any(isinstance(module, nn.LayerNorm) for module in self.network.modules())
+
+    def calibration_batches(self) -> Iterator[NDArray[Any]]:
+        """Of the export's fixed size."""
+        assert self.calibration is not None
+        for start in range(0, len(self.calibration), len(self.images)):
+            rows = torch.arange(start, start + len(self.images)) % len(self.calibration)
+            yield self.calibration[rows].to(self.images.dtype).contiguous().numpy()
 
     def channels_last(self) -> "Work":
         network = copy.deepcopy(self.network).to(memory_format=torch.channels_last)

@@ -52,6 +52,14 @@ def tool(tmp_path_factory):
         yield Tool()
 
 
+@pytest.fixture
+def gpu():
+    """Its name."""
+    if not os.environ.get("REID_REQUIRE_CUDA") and not has_gpu():
+        pytest.skip("needs a CUDA driver")
+    return Tool().json("doctor", "--device", "cpu")["system"]["gpus"][0]["name"]
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     if request.param == "cuda" and not os.environ.get("REID_REQUIRE_CUDA") and not has_gpu():

@@ -6,12 +6,14 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 import torch
+from onnx.reference import ReferenceEvaluator
 from PIL import Image
 
 from reid_train import cli
-from reid_train.bench import peers, report
+from reid_train.bench import int8, peers, report
 from reid_train.bench.turns import Race, Runner
 from reid_train.bench.work import Work
 from reid_train.vit import VIT_INPUT, Vit, VitShape
@@ -116,6 +118,30 @@ def test_peers_are_timed_only_if_they_agree(tool, model, tmp_path, capsys, monke
     ]
     assert list(results["footprints"]) == ["reid-engine", "PyTorch eager"]
     assert Image.open(tmp_path / "chart.png").width > 500
+
+
+def test_a_race_in_8_bits_gives_each_runners_distance(tool, export, tmp_path, capsys, monkeypatch):
+    swapped = peers.Peer("swapped", lambda work: lambda: work.network(work.images).flip(0))
+    monkeypatch.setitem(peers.PEERS, "swapped", swapped)
+    monkeypatch.setitem(peers.INT8_PEERS, "swapped", swapped)
+    flags = ["--precision", "int8", "--batch", 2, "--json", "--no-footprint", "--peers", "eager,onnxruntime,swapped"]
+    assert compare(tool, export("--width", "16"), tmp_path / "chart.png", *flags) == 0
+    results = json.loads(capsys.readouterr().out)
+    ours, in_float, theirs, wrong = results["races"][0]["runners"]
+    assert "in int8" in results["title"] and "in 8 bits" in results["title"] and theirs["name"] == "ONNX Runtime"
+    assert in_float["distance"] < 2e-4 < min(ours["distance"], theirs["distance"])
+    assert [len(it["seconds"]) for it in (ours, in_float, theirs, wrong)] == [2, 2, 2, 0]
+    assert "nearer to another picture" in wrong["problem"]
+
+
+@torch.no_grad()
+def test_the_export_for_tensor_rt_is_in_fp16_with_symmetric_levels(work):
+    half = replace(work, network=work.network.half(), images=work.images.half(), calibration=work.images)
+    model = onnx.load(path := int8.with_rounding_nodes(half, for_tensor_rt=True))
+    zeros = [onnx.numpy_helper.to_array(it) for it in model.graph.initializer if it.name.endswith("zero_point")]
+    assert zeros and all(zero.dtype == np.int8 and not zero.any() for zero in zeros)
+    [found] = ReferenceEvaluator(str(path)).run(None, {"images": half.images.numpy()})
+    assert found.dtype == np.float16 and 0 < np.abs(found - half.network(half.images).numpy()).max() < 0.1
 
 
 @pytest.fixture
