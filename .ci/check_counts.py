@@ -1,7 +1,7 @@
-"""Checks ptxsim's counts for cfd-r50 against the project's limits: `check_counts.py ALONE.tsv ONE.tsv TWO.tsv`.
+"""Checks ptxsim's counts for cfd-r50 against the project's limits: `check_counts.py ALONE ONE TWO [ONE_8 TWO_8]`.
 
 ALONE is one image on the whole GPU. ONE and TWO are one image and two on a single multiprocessor, which they fill, so
-that they take the kernels of a large batch.
+that they take the kernels of a large batch. ONE_8 and TWO_8 are the same in 8 bits.
 """
 
 import csv
@@ -14,6 +14,8 @@ NETWORK_FLOPS = 12.16e9
 FLOPS_OF_A_PRODUCT = 2 * 16 * 8 * 16
 MOST_ADDED_FLOPS = 13.4e9
 MOST_ADDED_BYTES = 47.5e6
+# An 8-bit product counts half.
+MOST_ADDED_IN_8_BITS = {"flops": 7e9, "footprint": 33e6}
 MOST_LAUNCHES = 60
 MOST_BANK_PASSES = 1.1
 # Turing's registers also carry weights, so it parks part of a projection in shared memory.
@@ -41,8 +43,14 @@ def largest_ratio(launches: Launches, column: str, divisor: str) -> float:
     return max((int(launch[column]) / max(int(launch[divisor]), 1) for launch in launches), default=0)
 
 
-def main(alone: Launches, one: Launches, two: Launches) -> None:
-    everything, products = alone + one + two, named(alone, *PRODUCTS)
+def holds_in_8_bits(one: Launches, two: Launches) -> bool:
+    added = {column: total(two, column) - total(one, column) for column in MOST_ADDED_IN_8_BITS}
+    print(f"In 8 bits it adds {added['flops'] / 1e9:.2f} GFLOP and {added['footprint'] / 1e6:.2f} MB.")
+    return all(0 < added[column] <= most for column, most in MOST_ADDED_IN_8_BITS.items())
+
+
+def main(alone: Launches, one: Launches, two: Launches, *in_8_bits: Launches) -> None:
+    everything, products = sum(in_8_bits, alone + one + two), named(alone, *PRODUCTS)
     added_flops, added_bytes = (total(two, column) - total(one, column) for column in ("flops", "footprint"))
     launches = len(alone) - len(named(alone, "resize"))
     device, blocks = alone[0]["device"], min(int(launch["blocks"]) for launch in products)
@@ -66,6 +74,8 @@ def main(alone: Launches, one: Launches, two: Launches) -> None:
         "too many bank conflicts": bank_passes <= MOST_BANK_PASSES,
         "a kernel uses local memory": local_bytes == 0,
     }
+    if in_8_bits:
+        limits["in 8 bits, the second image does too much"] = holds_in_8_bits(*in_8_bits)
     # What `wgmma` reads from shared memory is not counted.
     if device != "h100":
         limits["a bottleneck reads shared memory too often"] = 0 < product_passes <= MOST_PASSES_OF_A_PRODUCT[device]

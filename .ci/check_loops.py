@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-MOST_CYCLES = {"conv_128x128": 8.5, "conv_64x64": 9.5, "conv_32x32": 14}
+MOST_CYCLES = {"conv_128x128": 8.5, "conv_64x64": 9.5, "conv_32x32": 14, "integer_conv_128x128": 8.5}
 # A bottleneck's loops, in order: its 3x3, the two 1x1s together, and the widening one alone.
 MOST_BOTTLENECK_CYCLES = (9.5, 12, 15)
 LEAST_CYCLES_TO_USE = 500
@@ -38,7 +38,7 @@ def branch_target(instruction: Instruction) -> int | None:
 def first_loop(code: list[Instruction]) -> list[Instruction]:
     """One round of the first loop with products: the shortest that skips no product and no load."""
     ends = [(branch_target(instruction) or last, last) for last, instruction in enumerate(code)]
-    first, last = next((a, b) for a, b in ends if any("HMMA" in it.text for it in code[a:b]))
+    first, last = next((a, b) for a, b in ends if any("MMA" in it.text for it in code[a:b]))
 
     @cache
     def rest(index: int) -> tuple[int, int, tuple[int, ...]]:
@@ -48,7 +48,7 @@ def first_loop(code: list[Instruction]) -> list[Instruction]:
         ways = [index + 1] if target is None or re.search(r"^@|BRA !?U?P", text) else []
         ways += [target] if target and index < target <= last else []
         skipped, length, path = min(map(rest, ways), default=(len(code), 0, ()))
-        return skipped - ("HMMA" in text or "LDG" in text), length + 1, (index, *path)
+        return skipped - ("MMA" in text or "LDG" in text), length + 1, (index, *path)
 
     for index in range(last, first, -1):
         rest(index)

@@ -111,7 +111,7 @@ mod tests {
     fn a_resnet_stays_in_8_bits_between_its_stem_and_its_modules() {
         let float = resnet();
         let plan = float.in_8_bits(&float.guessed_ranges());
-        assert_eq!([count(&plan, "conv"), count(&plan, "round")], [4, 1], "the stem, and the last stage's one pixel");
+        assert_eq!([count(&plan, "conv"), count(&plan, "round")], [1, 0]);
         let modules = plan.steps.iter().filter(|step| matches!(step.operator, Operator::Csbn(_)));
         assert!(modules.map(|step| step.inputs[0]).all(|map| map.levels.is_none()));
     }

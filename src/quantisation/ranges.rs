@@ -44,8 +44,9 @@ impl<'a> Watcher<'a> {
         let (mut ranges, mut overflowed) = (Ranges::default(), None);
         self.watch(crops, |name, values| {
             let range = ranges.maps.entry(name.into()).or_default();
-            *range = values.iter().fold(*range, |[low, high], &value| [low.min(value), high.max(value)]);
-            if !values.iter().all(|value| value.abs() <= LARGEST_VALUE) {
+            let (lowest, highest, is_sound) = extremes(values);
+            *range = [range[0].min(lowest), range[1].max(highest)];
+            if !is_sound {
                 overflowed.get_or_insert_with(|| name.to_owned());
             }
         })?;
@@ -68,4 +69,17 @@ impl<'a> Watcher<'a> {
         })?;
         Ok(clipped as f64 / all.max(1) as f64)
     }
+}
+
+/// The lowest value and the highest, and whether all are numbers that fp16 holds. Independent lanes let it vectorise.
+fn extremes(values: &[f32]) -> (f32, f32, bool) {
+    let (mut low, mut high, mut is_sound) = ([0.0; 8], [0.0; 8], [true; 8]);
+    for chunk in values.as_chunks::<8>().0 {
+        for (lane, &value) in chunk.iter().enumerate() {
+            low[lane] = if value < low[lane] { value } else { low[lane] };
+            high[lane] = if value > high[lane] { value } else { high[lane] };
+            is_sound[lane] &= value.abs() <= LARGEST_VALUE;
+        }
+    }
+    (low.into_iter().fold(0.0, f32::min), high.into_iter().fold(0.0, f32::max), !is_sound.contains(&false))
 }

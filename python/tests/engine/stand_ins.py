@@ -106,7 +106,7 @@ def gallery(path):
 
 def site_index(folder):
     folder.mkdir()
-    pictures("{person}.png", people=120, each=1, seed=1)(crops := folder.with_name("site-crops"))
+    site_crops(crops := folder.with_name("site-crops"))
     subprocess.run(["reid-engine", "embed", crops, "-o", folder / "day.safetensors"], check=True)
 
 
@@ -158,6 +158,7 @@ def imported_vit(path):
 
 
 crops = pictures("{person}_{view}.png")
+site_crops = pictures("{person}.png", people=120, each=1, seed=1)
 market = partial(draw_market_layout, people=4, images_each=4, seed=0)
 
 # A name that an example uses, and what makes it.
@@ -169,6 +170,7 @@ STAND_INS = {
         "crops archive gate-crops yard-crops a b": crops,
         "pictures-of-them": pictures("{view}.png", people=1),
         "site-index": site_index,
+        "site-crops": site_crops,
         "another.jpg query.jpg": picture,
         "camera.mp4 camera.mkv gate.mp4 yard.mp4": video,
         "det.txt gate.txt yard.txt": boxes,

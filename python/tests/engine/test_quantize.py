@@ -76,7 +76,7 @@ def test_the_report_is_what_embed_gives_for_the_held_out_crops(tool, starter, si
     exact, rounded = tool.embed(path, site, *FLOAT), tool.embed(path, *sorted(site.iterdir())[4::5], *INT8)
     cosines = np.sort((rounded * exact[4::5]).sum(1))
     assert (report["measured_crops"], report["held_out_crops"]) == (80, 20) and 0.95 < cosines[0] < 0.9999
-    assert [report["worst_cosine"], report["median_cosine"]] == pytest.approx(cosines[[0, 10]], abs=1e-5)
+    assert [report["worst_cosine"], report["median_cosine"]] == pytest.approx([cosines[0], np.median(cosines)], abs=1e-5)
     others = 1 - np.eye(100)[4::5]
     is_same = (rounded @ exact.T * others).argmax(1) == (exact[4::5] @ exact.T * others).argmax(1)
     assert report["same_neighbour_share"] == is_same.mean() and 0 < report["clipped_share"] < 1e-3

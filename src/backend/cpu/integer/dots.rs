@@ -57,8 +57,8 @@ impl Dots {
         self.description().0
     }
 
-    /// About how many times as fast as the float product it is. Only the first two were measured; the others are set
-    /// below the instructions' peak of 4.
+    /// About how many times as fast as the float product it is. Only AVX2's was measured; those with a dot product of
+    /// bytes are set below its peak of 4.
     pub fn speed(self) -> f64 {
         self.description().1
     }
@@ -67,7 +67,7 @@ impl Dots {
         match self {
             Self::Portable => ("portable", 0.3),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => ("AVX2", 1.5),
+            Self::Avx2 => ("AVX2", 1.25),
             #[cfg(target_arch = "x86_64")]
             Self::AvxVnni => ("AVX-VNNI", 3.0),
             #[cfg(target_arch = "x86_64")]

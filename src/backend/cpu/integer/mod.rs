@@ -253,6 +253,12 @@ fn padded<T: Copy + Default, const N: usize>(values: &[T]) -> [T; N] {
 /// `target` must be valid for that many.
 #[inline(always)]
 unsafe fn store<T: Copy, const N: usize>(row: &[T; N], count: usize, target: *mut T) {
+    // Inlined, the two copies would merge into one call.
+    #[inline(never)]
+    unsafe fn store_part<T>(part: &[T], target: *mut T) {
+        // SAFETY: the caller's promise.
+        unsafe { target.copy_from(part.as_ptr(), part.len()) }
+    }
     // SAFETY: the caller's promise.
-    unsafe { if count == N { target.cast::<[T; N]>().write(*row) } else { target.copy_from(row.as_ptr(), count) } }
+    unsafe { if count == N { target.cast::<[T; N]>().write(*row) } else { store_part(&row[..count], target) } }
 }

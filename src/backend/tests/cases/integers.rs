@@ -86,9 +86,7 @@ impl Maker {
     /// A rounded copy of the last case of each operator that can round, and `Round` itself.
     pub(super) fn rounded_outputs(&mut self) {
         for name in ["max_pool", "cin", "layer_norm", "attention"] {
-            let suits =
-                |case: &&Case| case.step.operator.name() == name && case.step.output.shape.len().is_multiple_of(16);
-            let Case { step, inputs } = self.cases.iter().rfind(suits).unwrap();
+            let Case { step, inputs } = self.cases.iter().rfind(|case| case.step.operator.name() == name).unwrap();
             let mut case = Case { step: step.clone(), inputs: inputs.clone() };
             (case.step.node, case.step.output.levels) = (format!("rounded {}", step.node), Some(SIGNED));
             self.cases.push(case);
