@@ -7,7 +7,7 @@ use crate::backend::cuda::{self, Gpu};
 #[derive(Clone, Debug, serde::Serialize)]
 #[non_exhaustive]
 pub struct System {
-    /// The instruction set that the CPU back end uses here.
+    /// The instruction set that the CPU back end uses here. It is "none" if `REID_CPU_PATH` names one that is missing.
     pub cpu_instructions: &'static str,
     /// The instructions that it uses for layers in 8 bits.
     pub cpu_integer_instructions: &'static str,
@@ -34,8 +34,8 @@ impl System {
     pub fn probe() -> Self {
         let gpus = cuda::gpus();
         Self {
-            cpu_instructions: Isa::detect().name(),
-            cpu_integer_instructions: Isa::detect().dots().name(),
+            cpu_instructions: Isa::choose().map_or("none", Isa::name),
+            cpu_integer_instructions: Isa::choose().map_or("none", Isa::integer_name),
             cuda_toolkit: Some(cuda::BUILT_TOOLKIT).filter(|release| !release.is_empty()),
             cuda_architectures: cuda::BUILT_ARCHITECTURES.split_whitespace().collect(),
             cuda_driver: cuda::driver_version().ok().map(|(major, minor)| format!("{major}.{minor}")),

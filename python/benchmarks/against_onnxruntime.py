@@ -1,8 +1,6 @@
 """Times the engine by turns with ONNX Runtime, and with OpenVINO if it is installed, on one ONNX file on the CPU."""
 
 import argparse
-import importlib.util
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -15,6 +13,7 @@ import torch
 from PIL import Image
 
 from reid_train.bench import report
+from reid_train.bench.peers import PEERS, open_vino_request, read_for_open_vino
 from reid_train.bench.turns import ENGINE, Race, Runner, Turn, engine_turns, take_turns
 from reid_train.engine import CPU_PARITY_BOUND
 from reid_train.figures import draw_people
@@ -29,16 +28,10 @@ PRESETS: dict[str, Network] = {
 }
 
 
-def open_vino(file: Path, threads: int, shape: tuple[int, ...]) -> Network:
-    # It would report usage on import. Without that module it keeps quiet.
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-    import openvino
-
-    core = openvino.Core()
-    model = core.read_model(file)
+def open_vino(file: Path, threads: int, shape: tuple[int, ...], *, in_fp32: bool) -> Network:
+    model = read_for_open_vino(file)
     model.reshape(list(shape))
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    request = open_vino_request(model, threads, in_fp32=in_fp32)
     return lambda images: request.infer([images], share_inputs=True)[0]
 
 
@@ -75,14 +68,17 @@ def race(arguments: argparse.Namespace, batch: int, picture: Path) -> Race:
 
         device, *ours = start(arguments.file, "--preset", arguments.preset)
         entries = {ENGINE: ours, "ONNX Runtime": turn_of(lambda part: session.run(None, {source.name: part})[0], parts)}
-        if importlib.util.find_spec("openvino"):
-            entries["OpenVINO"] = turn_of(open_vino(arguments.file, arguments.threads, parts[0].shape), parts)
+        as_is = PEERS["openvino-default"]
+        if not as_is.missing_module():
+            for title in (PEERS["openvino"].title, as_is.title):
+                network = open_vino(arguments.file, arguments.threads, parts[0].shape, in_fp32=title != as_is.title)
+                entries[title] = turn_of(network, parts)
         if arguments.twin:
             entries[arguments.twin.name] = start(arguments.twin)[1:]
         timed = []
         for name, (rows, turn) in entries.items():
             distance = float((rows - entries["ONNX Runtime"][0]).norm(dim=1).max())
-            if not distance <= CPU_PARITY_BOUND:
+            if name != as_is.title and not distance <= CPU_PARITY_BOUND:
                 raise SystemExit(f"{name} is {distance:.1e} from ONNX Runtime, so they are not running one network")
             timed.append((Runner(name, distance), turn))
         take_turns(timed, arguments.rounds)
@@ -101,7 +97,8 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         races = [race(arguments, batch, Path(scratch) / "person.png") for batch in arguments.batches]
-    print(report.table(f"{arguments.file.name} against ONNX Runtime {onnxruntime.__version__}", races, {}))
+    title = f"{arguments.file.name} on {races[0].device}, against ONNX Runtime {onnxruntime.__version__}"
+    print(report.table(title, races, {}))
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ impl Costs {
     pub const GPU: Self = Self { integer_speed: 2.0, float_speed: |_| 1.0, float_bytes: 2, byte: 200.0 };
 
     pub fn cpu(isa: Isa) -> Self {
-        Self { integer_speed: isa.dots().speed(), float_speed: cpu::float_speed, float_bytes: 4, byte: 2.0 }
+        Self { integer_speed: isa.integer_speed(), float_speed: cpu::float_speed, float_bytes: 4, byte: 2.0 }
     }
 
     pub fn favour(self, integer: &Plan, float: &Plan) -> bool {

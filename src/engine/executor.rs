@@ -32,7 +32,7 @@ impl Executor {
     /// Takes `integer` in place of `float` if the options ask for it, or leave it open and the device gains by it.
     pub fn choosing(model: &Model, float: &Plan, integer: Option<&Plan>, options: &EngineOptions) -> Result<Self> {
         options.check()?;
-        let costs = if options.device == Device::Cpu { Costs::cpu(Isa::detect()) } else { Costs::GPU };
+        let costs = if options.device == Device::Cpu { Costs::cpu(Isa::choose()?) } else { Costs::GPU };
         let plan =
             integer.filter(|it| options.precision == Precision::Int8 || costs.favour(it, float)).unwrap_or(float);
         let precision = if plan.steps.iter().any(Step::is_integer) { Precision::Int8 } else { Precision::Float };
@@ -51,10 +51,10 @@ impl Executor {
         };
         match options.device {
             Device::Cpu => {
-                let (isa, threads) = (Isa::detect(), options.threads);
+                let (isa, threads) = (Isa::choose()?, options.threads);
                 let backend = CpuBackend::new(plan.clone(), model.input(), threads, isa)?;
                 let plural = if threads == 1 { "" } else { "s" };
-                let instructions = if precision == Precision::Int8 { isa.dots().name() } else { isa.name() };
+                let instructions = if precision == Precision::Int8 { isa.integer_name() } else { isa.name() };
                 let description = format!("cpu ({instructions}, {threads} thread{plural})");
                 Ok(finish(Box::new(backend), Device::Cpu, description, options.max_batch))
             }

@@ -122,9 +122,10 @@ impl Quantisation {
             kept_in_float: layers[count..].iter().rev().cloned().collect(),
             share_in_8_bits: flops_in_8_bits as f64 / plan.steps.iter().map(Step::flops).sum::<u64>().max(1) as f64,
             suits_a_gpu: Costs::GPU.favour(&integer, &plan),
-            suits_this_cpu: Costs::cpu(Isa::detect()).favour(&integer, &plan),
+            suits_this_cpu: Costs::cpu(Isa::choose()?).favour(&integer, &plan),
             held_out: held_out.len(),
-            median_cosine: cosine(best.distances[(held_out.len() - 1) / 2]).midpoint(cosine(best.distances[held_out.len() / 2])),
+            median_cosine: cosine(best.distances[(held_out.len() - 1) / 2])
+                .midpoint(cosine(best.distances[held_out.len() / 2])),
             worst_cosine: cosine(best.worst()),
             same_neighbour: best.rows.iter().zip(&held_out).filter(keeps_neighbour).count(),
             clipped_share,

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -67,19 +68,30 @@ def onnx_runtime(work: Work) -> Call:
     return call
 
 
-def open_vino(work: Work) -> Call:
+def read_for_open_vino(file: Path) -> Any:
     # It would report usage on import. Without that module it keeps quiet.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": work.threads, "INFERENCE_PRECISION_HINT": "f32"}
-    model = openvino.Core().read_model(work.onnx)
+    return openvino.Core().read_model(file)
+
+
+def open_vino_request(model: Any, threads: int, *, in_fp32: bool = True) -> Any:
+    """Left to itself, it takes bf16 or fp16 wherever the processor has them."""
+    import openvino
+
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    settings |= {"INFERENCE_PRECISION_HINT": "f32"} if in_fp32 else {}
+    return openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+
+
+def open_vino(work: Work, *, in_fp32: bool = True) -> Call:
+    model = read_for_open_vino(work.onnx)
     if work.calibration is not None:
         # Its progress bars would land among the results.
         with redirect_stdout(sys.stderr):
             model = int8.for_open_vino(work, model)
-    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
-    images = work.images.numpy()
+    request, images = open_vino_request(model, work.threads, in_fp32=in_fp32), work.images.numpy()
     return lambda: torch.from_numpy(request.infer([images], share_inputs=True)[0])
 
 
@@ -125,6 +137,8 @@ class Peer:
     start: Callable[[Work], Call]
     modules: tuple[str, ...] = ()
     devices: tuple[str, ...] = ("cpu", "cuda")
+    # It may take a lower precision, so its distance from fp32 is shown and not judged.
+    chooses_precision: bool = False
 
     def missing_module(self) -> str | None:
         return next((module for module in self.modules if importlib.util.find_spec(module) is None), None)
@@ -137,11 +151,15 @@ PEERS = {
     "max-autotune": Peer("max-autotune", partial(compiled, mode="max-autotune-no-cudagraphs")),
     "onnxruntime": Peer("ONNX Runtime", onnx_runtime, ("onnx", "onnxruntime")),
     "openvino": Peer("OpenVINO", open_vino, ("onnx", "openvino"), ("cpu",)),
+    "openvino-default": Peer(
+        "OpenVINO as is", partial(open_vino, in_fp32=False), ("onnx", "openvino"), ("cpu",), chooses_precision=True
+    ),
     "tensorrt": Peer("TensorRT", tensor_rt, ("onnx", "tensorrt"), ("cuda",)),
 }
 # ONNX Runtime has no 8-bit convolution on a GPU.
 INT8_PEERS = {
     "onnxruntime": replace(PEERS["onnxruntime"], devices=("cpu",)),
     "openvino": replace(PEERS["openvino"], modules=("onnx", "openvino", "nncf")),
+    "openvino-default": replace(PEERS["openvino-default"], modules=("onnx", "openvino", "nncf")),
     "tensorrt": replace(PEERS["tensorrt"], modules=("onnx", "onnxruntime", "tensorrt")),
 }

@@ -33,14 +33,14 @@ def chart(title: str, races: Sequence[Race]) -> bytes:
     """A PNG with a panel for each batch size. Whiskers are quartiles."""
     from matplotlib.figure import Figure  # slow to import, and other commands have no use for it
 
-    figure = Figure(figsize=(max(5.5 * len(races), 8), 3.2), layout="constrained")
+    figure = Figure(figsize=(max(5.5 * len(races), 8), 3.8), layout="constrained")
     figure.suptitle(title, parse_math=False)
     for axes, race in zip(figure.subplots(1, len(races), squeeze=False)[0], races, strict=True):
         for runner in (runner for runner in race.runners if runner.seconds):
             low, middle, high = statistics.quantiles((race.batch / s for s in runner.seconds), method="inclusive")
             is_engine = runner.name == ENGINE
             bar = axes.barh(
-                runner.name,
+                f"{runner.name}\n{runner.distance:.0e} from fp32",
                 middle,
                 xerr=[[middle - low], [high - middle]],
                 color="navy" if is_engine else "lightsteelblue",

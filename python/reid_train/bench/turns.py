@@ -95,7 +95,8 @@ def race(
 ) -> Race:
     """Whoever disagrees with fp32 PyTorch is not timed. If that is the engine, nobody is.
 
-    8 bits have no bound, so there each embedding must only be nearer to its own picture's than to any other's.
+    8 bits and a peer's own choice of precision have no bound, so there each embedding must only be nearer to its own
+    picture's than to any other's.
     """
     expected, own_pictures = (repeated(rows, batch) for rows in (subject.expected, torch.arange(len(subject.expected))))
     runners: list[Runner] = []
@@ -130,8 +131,9 @@ def race(
                 runners.append(Runner(peer.title, problem=f"{module} is not installed"))
                 continue
             print(f"batch {batch}: preparing {peer.title}", file=sys.stderr)
+            bound = PEER_LENIENCE * subject.bound if is_float and not peer.chooses_precision else None
             try:
-                enter(peer.title, *peer_turns(peer, work), PEER_LENIENCE * subject.bound if is_float else None)
+                enter(peer.title, *peer_turns(peer, work), bound)
             # Runtimes raise kinds of their own, and one that fails should not end the comparison.
             except Exception as error:
                 cause = str(error).strip().partition("\n")[0]

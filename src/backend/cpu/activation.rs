@@ -1,7 +1,8 @@
 //! Activations. An inner loop applies a floor as it stores; the other kinds follow it, while its output is in L1.
 
-use super::isa::{Isa, at_least, decay, gelu, hard_sigmoid, sigmoid};
-use super::vector::LANES;
+use super::isa::Isa;
+use super::math::{at_least, decay, gelu, hard_sigmoid, sigmoid};
+use super::vector::CHANNEL_STEP;
 use crate::model::graph::Activation;
 
 /// An activation, as those two parts.
@@ -26,6 +27,10 @@ impl Epilogue {
             Some(floor) => Self { floor, curve: None },
             None => Self { floor: f32::NEG_INFINITY, curve: activation.cloned() },
         }
+    }
+
+    pub fn is_only_a_floor(&self) -> bool {
+        self.curve.is_none()
     }
 
     /// Does what the floor left, to whole pixels.
@@ -98,18 +103,19 @@ unsafe fn apply_to_block(isa: Isa, activation: &Activation, Block { corner, pitc
     isa.vectorise(
         #[inline(always)]
         || {
-            let mut gathered = [[0.0; LANES]; GATHERED];
-            for (column, first) in channels.clone().step_by(LANES).enumerate() {
+            let mut gathered = [[0.0; CHANNEL_STEP]; GATHERED];
+            for (column, first) in channels.clone().step_by(CHANNEL_STEP).enumerate() {
                 for start in (0..pixels).step_by(GATHERED) {
                     // Side by side, the values make one long loop.
                     let values = &mut gathered[..GATHERED.min(pixels - start)];
-                    let place =
-                        |i: usize| corner.wrapping_add((start + i) * pitch + column * LANES).cast::<[f32; LANES]>();
+                    let place = |i: usize| {
+                        corner.wrapping_add((start + i) * pitch + column * CHANNEL_STEP).cast::<[f32; CHANNEL_STEP]>()
+                    };
                     // SAFETY: these are the block's values.
                     values.iter_mut().enumerate().for_each(|(i, lanes)| *lanes = unsafe { place(i).read() });
                     match activation {
                         Activation::Leaky(slopes) => {
-                            values.iter_mut().for_each(|lanes| leak(lanes, &slopes[first..][..LANES]))
+                            values.iter_mut().for_each(|lanes| leak(lanes, &slopes[first..][..CHANNEL_STEP]))
                         }
                         _ => apply(isa, activation, values.as_flattened_mut()),
                     }

@@ -2,19 +2,21 @@
 //! scores stay in cache.
 
 use super::buffer::{SharedOutput, with_scratch};
-use super::gemm::{MAX_DEPTH, PANEL, ROW_PITCH, Strip, TILE_ROWS};
-use super::isa::{Isa, at_least, decay, sum_of};
+use super::gemm::{COMMON_ROWS, MAX_DEPTH, ROW_PITCH, Strip};
+use super::isa::{Isa, Kernel};
+use super::math::{at_least, decay, sum_of};
 use super::team;
-use super::vector::{Kernel, LANES};
+use super::vector::{CHANNEL_STEP, MOST_LANES};
 use crate::model::graph::Shape;
 
-const QUERIES: usize = 4 * TILE_ROWS;
+const QUERIES: usize = 2 * COMMON_ROWS;
 
 /// A token of `input` holds every head's query, then keys, then values.
 pub(super) fn run(isa: Isa, shape: Shape, head_size: usize, input: &[f32], output: &mut [f32]) {
-    let (tokens, padded) = (shape.pixels(), shape.pixels().next_multiple_of(PANEL));
+    let (tokens, columns) = (shape.pixels(), isa.tile().columns());
+    let (scored, padded) = (tokens.next_multiple_of(MOST_LANES), tokens.next_multiple_of(columns));
     assert!(output.len() == shape.len() && padded <= MAX_DEPTH);
-    let (output, padded_head) = (SharedOutput::new(output), head_size.next_multiple_of(PANEL));
+    let (output, padded_head) = (SharedOutput::new(output), head_size.next_multiple_of(columns));
     team::for_each_block(shape.channels / head_size, tokens.div_ceil(QUERIES), |head, tasks| {
         let part = |part: usize| {
             input
@@ -25,52 +27,53 @@ pub(super) fn run(isa: Isa, shape: Shape, head_size: usize, input: &[f32], outpu
             let (rows, panels) = scratch.split_at_mut(2 * QUERIES * ROW_PITCH);
             let ((queries, scores), (keys, values)) =
                 (rows.split_at_mut(QUERIES * ROW_PITCH), panels.split_at_mut(padded * head_size));
-            pack(part(1).zip(part(2)), tokens, head_size, keys, values);
+            pack(part(1).zip(part(2)), tokens, head_size, columns, keys, values);
             for first in tasks.map(|task| task * QUERIES) {
                 let rows = QUERIES.min(tokens - first);
                 for (row, query) in queries.chunks_mut(ROW_PITCH).zip(part(0).skip(first)) {
                     row[..head_size].copy_from_slice(query);
                 }
-                for (panel, keys) in keys.chunks(PANEL * head_size).enumerate() {
+                for (panel, keys) in keys.chunks(columns * head_size).enumerate() {
+                    let (output, width) =
+                        (scores[panel * columns..].as_mut_ptr(), columns.min(scored - panel * columns));
                     // SAFETY: `scores` is this thread's, and has QUERIES rows of at least `padded` columns.
-                    unsafe {
-                        Strip::plain(queries, keys, scores[panel * PANEL..].as_mut_ptr(), ROW_PITCH, rows).run(isa)
-                    };
+                    unsafe { Strip::plain(queries, keys, output, ROW_PITCH, rows, width).run(isa) };
                 }
                 for row in scores.chunks_mut(ROW_PITCH).take(rows) {
-                    row[tokens..padded].fill(f32::NEG_INFINITY);
+                    row[tokens..scored].fill(f32::NEG_INFINITY);
                     isa.vectorise(
                         #[inline(always)]
-                        || softmax(&mut row[..padded]),
+                        || softmax(&mut row[..scored]),
                     );
                 }
-                for (panel, values) in values[..tokens * padded_head].chunks(tokens * PANEL).enumerate() {
-                    let output = output.at(first * shape.channels + head * head_size + panel * PANEL);
-                    let columns = PANEL.min(head_size - panel * PANEL);
+                for (panel, values) in values[..tokens * padded_head].chunks(tokens * columns).enumerate() {
+                    let output = output.at(first * shape.channels + head * head_size + panel * columns);
+                    let width = columns.min(head_size - panel * columns);
                     // SAFETY: the length was asserted above, and only this task has these tokens of this head.
-                    unsafe { Strip { columns, ..Strip::plain(scores, values, output, shape.channels, rows) }.run(isa) };
+                    unsafe { Strip::plain(scores, values, output, shape.channels, rows, width).run(isa) };
                 }
             }
         });
     });
 }
 
-/// Scaled keys as `[panel of tokens][head_size][PANEL]`, and values as `[panel of channels][token][PANEL]`.
+/// Scaled keys as `[panel of tokens][head_size][column]`, and values as `[panel of channels][token][column]`.
 fn pack<'a>(
     pairs: impl Iterator<Item = (&'a [f32], &'a [f32])>,
     tokens: usize,
     head_size: usize,
+    columns: usize,
     keys: &mut [f32],
     values: &mut [f32],
 ) {
     let scale = (head_size as f32).sqrt().recip();
-    keys[tokens / PANEL * PANEL * head_size..].fill(0.0);
+    keys[tokens / columns * columns * head_size..].fill(0.0);
     for (token, (key, value)) in pairs.enumerate() {
-        let panel = keys[token / PANEL * PANEL * head_size..].as_chunks_mut::<PANEL>().0;
-        panel.iter_mut().zip(key).for_each(|(packed, key)| packed[token % PANEL] = key * scale);
-        for (index, lanes) in value.as_chunks::<LANES>().0.iter().enumerate() {
-            let (panel, column) = (index * LANES / PANEL, index * LANES % PANEL);
-            values[(panel * tokens + token) * PANEL + column..][..LANES].copy_from_slice(lanes);
+        let panel = keys[token / columns * columns * head_size + token % columns..].iter_mut();
+        panel.step_by(columns).zip(key).for_each(|(packed, key)| *packed = key * scale);
+        for (panel, part) in value.chunks(columns).enumerate() {
+            let row = values[(panel * tokens + token) * columns..].as_chunks_mut::<CHANNEL_STEP>().0;
+            row.iter_mut().zip(part.as_chunks().0).for_each(|(packed, step)| *packed = *step);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The CFD module in its folded form: CSBN's moments, the splits on channel means, and one pass that writes.
 
-use super::isa::{Isa, sigmoid};
+use super::isa::Isa;
+use super::math::sigmoid;
 use super::rewrite::for_each_pixel;
 use super::statistics::{Moments, excite, measure, measure_as_it_is};
 use crate::model::graph::{Affine, Excitation, NORM_EPSILON, Norm, Statistics};

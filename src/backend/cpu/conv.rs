@@ -7,21 +7,28 @@ use std::ops::Range;
 
 use super::activation::{Block, Epilogue};
 use super::buffer::{AlignedBuffer, SharedOutput, with_scratch};
-use super::gemm::{self, PANEL, ROW_PITCH, Strip, TILE_ROWS};
-use super::isa::Isa;
+use super::cache::L2_BYTES;
+use super::gemm::{self, COMMON_ROWS, ROW_PITCH, Strip};
+use super::isa::{Isa, Kernel};
 use super::team;
-use super::vector::{Kernel, LANES};
+use super::vector::CHANNEL_STEP;
 use crate::model::graph::{Activation, Filter, Shape, Window};
 
-const MOST_BLOCK_ROWS: usize = 16 * TILE_ROWS;
 /// With fewer, the weights are read too often.
-const LEAST_BLOCK_ROWS: usize = 8 * TILE_ROWS;
+const LEAST_BLOCK_ROWS: usize = 4 * COMMON_ROWS;
+
+/// Rows that fill two fifths of L2. The rest is for weights and outputs on their way through.
+fn most_block_rows() -> usize {
+    (*L2_BYTES * 2 / 5 / (ROW_PITCH * size_of::<f32>()) / LEAST_BLOCK_ROWS).clamp(2, 8) * LEAST_BLOCK_ROWS
+}
 
 pub(super) struct PackedConv {
+    isa: Isa,
     passes: Vec<Pass>,
-    /// Each pass's weights in turn, as `[panel][k][PANEL]`.
+    /// Each pass's weights in turn, as `[panel][k][column]`.
     weights: AlignedBuffer,
-    bias: Vec<[f32; PANEL]>,
+    /// Padded to whole panels.
+    bias: Vec<f32>,
     epilogue: Epilogue,
     output: Shape,
 }
@@ -33,46 +40,49 @@ struct Pass {
     window: Window,
     k: Range<usize>,
     weights_start: usize,
+    columns: usize,
 }
 
 impl PackedConv {
     /// `inputs` has the shape that each filter reads. None has groups.
     pub fn new(
+        isa: Isa,
         filters: &[Filter],
         inputs: &[Shape],
         bias: &[f32],
         activation: Option<&Activation>,
         output: Shape,
     ) -> Self {
-        let padded_channels = output.channels.next_multiple_of(PANEL);
+        let columns = isa.tile().columns();
+        let padded_channels = output.channels.next_multiple_of(columns);
         let depth_of = |filter: &Filter| filter.weight.len() / output.channels;
         let mut weights = AlignedBuffer::zeroed(filters.iter().map(depth_of).sum::<usize>() * padded_channels);
         let (mut passes, mut weights_start) = (Vec::new(), 0);
         for (input, filter) in filters.iter().enumerate() {
             let (depth, values) = (depth_of(filter), AlignedBuffer::values_of(&filter.weight));
             for k in gemm::passes(depth) {
-                let pass = Pass { input, shape: inputs[input], window: filter.window, k, weights_start };
+                let pass = Pass { input, shape: inputs[input], window: filter.window, k, weights_start, columns };
                 weights_start += pass.k.len() * padded_channels;
                 pass.pack(&values, depth, &mut weights[pass.weights_start..weights_start]);
                 passes.push(pass);
             }
         }
-        let mut padded_bias = vec![[0.0; PANEL]; padded_channels / PANEL];
-        padded_bias.as_flattened_mut()[..output.channels].copy_from_slice(bias);
-        Self { passes, weights, bias: padded_bias, epilogue: Epilogue::new(activation), output }
+        let mut bias = bias.to_vec();
+        bias.resize(padded_channels, 0.0);
+        Self { isa, passes, weights, bias, epilogue: Epilogue::new(activation), output }
     }
 
-    pub fn run(&self, isa: Isa, inputs: &[&[f32]], residual: Option<&[f32]>, output: &mut [f32]) {
+    pub fn run(&self, inputs: &[&[f32]], residual: Option<&[f32]>, output: &mut [f32]) {
         assert!(output.len() == self.output.len() && residual.is_none_or(|residual| residual.len() == output.len()));
-        let pixels = self.output.pixels();
-        let blocks = pixels.div_ceil(MOST_BLOCK_ROWS).max(team::size().min(pixels / LEAST_BLOCK_ROWS));
-        let block_rows = pixels.div_ceil(blocks).next_multiple_of(TILE_ROWS);
+        let (pixels, tile) = (self.output.pixels(), self.isa.tile());
+        let blocks = pixels.div_ceil(most_block_rows()).max(team::size().min(pixels / LEAST_BLOCK_ROWS));
+        let block_rows = pixels.div_ceil(blocks).next_multiple_of(tile.rows);
         let output = SharedOutput::new(output);
         for (index, pass) in self.passes.iter().enumerate() {
-            team::for_each_block(pixels.div_ceil(block_rows), self.bias.len(), |block, panels| {
+            team::for_each_block(pixels.div_ceil(block_rows), self.bias.len() / pass.columns, |block, panels| {
                 let rows = block * block_rows..pixels.min((block + 1) * block_rows);
                 with_scratch(block_rows * ROW_PITCH, |windows| {
-                    isa.vectorise(
+                    self.isa.vectorise(
                         #[inline(always)]
                         || pass.gather(inputs[pass.input], self.output.width, rows.clone(), windows),
                     );
@@ -81,13 +91,13 @@ impl PackedConv {
                         let after_last = self.passes.get(index + 1).unwrap_or(pass).panel(0);
                         let upcoming = panels.peek().map_or(after_last, |&next| pass.panel(next));
                         let strip = self.strip(index, windows, rows.clone(), panel, residual, &output);
-                        let channels = panel * PANEL..panel * PANEL + strip.columns;
+                        let channels = panel * pass.columns..panel * pass.columns + strip.columns;
                         let block = Block { corner: strip.output, pitch: strip.pitch, pixels: strip.rows, channels };
                         // SAFETY: the lengths were asserted above, and no other thread has this panel of these rows.
                         unsafe {
-                            Strip { upcoming: self.weights[upcoming].as_ptr(), ..strip }.run(isa);
+                            Strip { upcoming: Some(self.weights[upcoming].as_ptr()), ..strip }.run(self.isa);
                             if index + 1 == self.passes.len() {
-                                self.epilogue.finish_block(isa, block);
+                                self.epilogue.finish_block(self.isa, block);
                             }
                         }
                     }
@@ -106,15 +116,14 @@ impl PackedConv {
         residual: Option<&[f32]>,
         output: &SharedOutput,
     ) -> Strip<'a> {
-        let pitch = self.output.channels;
-        let (offset, weights) = (rows.start * pitch + panel * PANEL, &self.weights[self.passes[pass].panel(panel)]);
-        let mut strip = Strip::plain(windows, weights, output.at(offset), pitch, rows.len());
-        strip.columns = PANEL.min(pitch - panel * PANEL);
+        let (pitch, columns) = (self.output.channels, self.passes[pass].columns);
+        let (offset, weights) = (rows.start * pitch + panel * columns, &self.weights[self.passes[pass].panel(panel)]);
+        let width = columns.min(pitch - panel * columns);
+        let mut strip = Strip::plain(windows, weights, output.at(offset), pitch, rows.len(), width);
         if pass == 0 {
-            (strip.bias, strip.addend) =
-                (&self.bias[panel], residual.map_or(std::ptr::null(), |map| map[offset..].as_ptr()));
+            (strip.bias, strip.addend) = (&self.bias[panel * columns..], residual.map(|map| map[offset..].as_ptr()));
         } else {
-            strip.addend = strip.output;
+            strip.addend = Some(strip.output);
         }
         if pass + 1 == self.passes.len() {
             strip.floor = self.epilogue.floor;
@@ -125,17 +134,21 @@ impl PackedConv {
 
 impl Pass {
     fn panel(&self, panel: usize) -> Range<usize> {
-        let start = self.weights_start + panel * self.k.len() * PANEL;
-        start..start + self.k.len() * PANEL
+        let start = self.weights_start + panel * self.k.len() * self.columns;
+        start..start + self.k.len() * self.columns
     }
 
     /// Reorders this pass's share of `[out][in][ky][kx]` weights into panels.
     fn pack(&self, weights: &[f32], depth: usize, packed: &mut [f32]) {
         let (channels, taps) = (self.shape.channels, self.window.taps());
         let sources: Vec<_> = self.k.clone().map(|k| k % channels * taps + k / channels).collect();
-        for (panel, filters) in packed.chunks_mut(self.k.len() * PANEL).zip(weights.chunks(PANEL * depth)) {
+        for (panel, filters) in packed.chunks_mut(self.k.len() * self.columns).zip(weights.chunks(self.columns * depth))
+        {
             for (lane, filter) in filters.chunks(depth).enumerate() {
-                panel.chunks_exact_mut(PANEL).zip(&sources).for_each(|(row, &source)| row[lane] = filter[source]);
+                panel
+                    .chunks_exact_mut(self.columns)
+                    .zip(&sources)
+                    .for_each(|(row, &source)| row[lane] = filter[source]);
             }
         }
     }
@@ -167,11 +180,11 @@ impl Pass {
 fn copy_padded(source: &[f32], start: isize, target: &mut [f32]) {
     if let Some(inside) = source.get(start as usize..).and_then(|rest| rest.get(..target.len())) {
         // A call to memcpy would take longer than these short copies, whose ends may overlap.
-        if let (LANES..=32, Some(last)) = (inside.len(), inside.last_chunk::<LANES>()) {
-            for start in [0, LANES, 2 * LANES].map(|start| start.min(inside.len() - LANES)) {
-                target[start..][..LANES].copy_from_slice(&inside[start..][..LANES]);
+        if let (CHANNEL_STEP..=32, Some(last)) = (inside.len(), inside.last_chunk::<CHANNEL_STEP>()) {
+            for start in [0, CHANNEL_STEP, 2 * CHANNEL_STEP].map(|start| start.min(inside.len() - CHANNEL_STEP)) {
+                target[start..][..CHANNEL_STEP].copy_from_slice(&inside[start..][..CHANNEL_STEP]);
             }
-            return target[inside.len() - LANES..].copy_from_slice(last);
+            return target[inside.len() - CHANNEL_STEP..].copy_from_slice(last);
         }
         return target.copy_from_slice(inside);
     }

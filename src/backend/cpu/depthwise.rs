@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::activation::Epilogue;
-use super::isa::Isa;
+use super::isa::{Isa, Kernel};
 use super::team;
-use super::vector::{Kernel, LANES, Vector, load};
+use super::vector::{CHANNEL_STEP, Vector, load};
 use crate::model::graph::{Affine, Depthwise, Shape, Window};
 
 /// Values in one task, rounded up to whole lines.
@@ -48,38 +48,42 @@ struct ThreeByThree<'a> {
     output: &'a [Cell<f32>],
 }
 
-impl Kernel for ThreeByThree<'_> {
-    /// Walks along the line with eight channels' weights in registers. Each column is read once, and adds to three outputs.
+impl Kernel for &ThreeByThree<'_> {
+    type Output = ();
+
+    /// Walks along the line with a vector of channels' weights in registers. Each column is read once, and adds to three
+    /// outputs.
     #[inline(always)]
-    unsafe fn run_with<V: Vector>(&self) {
-        let Self { affine: Affine { weight, bias }, rows, residual, floor, output } = *self;
+    unsafe fn run_with<V: Vector>(self) {
+        let ThreeByThree { affine: Affine { weight, bias }, rows, residual, floor, output } = *self;
         let (channels, len, output) = (bias.len(), output.len(), output.as_ptr().cast::<f32>().cast_mut());
-        assert!(channels.is_multiple_of(LANES) && weight.len() == 9 * channels);
+        assert!(channels.is_multiple_of(CHANNEL_STEP) && weight.len() == 9 * channels);
         assert!(len >= channels && len.is_multiple_of(channels));
         assert!(rows.iter().chain(&residual).all(|line| line.len() == len));
-        // SAFETY: by the assertions, every offset starts eight channels of a pixel or a tap. Cells may be written.
+        // SAFETY: by the assertions, every offset starts `left` channels of a pixel or a tap. Cells may be written.
         unsafe {
-            for channel in (0..channels).step_by(LANES) {
-                let bias = V::load(bias.as_ptr().add(channel));
+            for channel in (0..channels).step_by(V::LANES) {
+                let (left, residual) = (channels - channel, residual.map(<[f32]>::as_ptr));
+                let bias = V::load_up_to(bias.as_ptr().add(channel), left);
                 let mut taps = [bias; 9];
                 for (index, tap) in taps.iter_mut().enumerate() {
-                    *tap = V::load(weight.as_ptr().add(index * channels + channel));
+                    *tap = V::load_up_to(weight.as_ptr().add(index * channels + channel), left);
                 }
                 // The sums of the pixel to the left of a column, of its own, and of the one to the right.
                 let (mut sums, mut at) = ([bias; 3], channel);
                 while at < len {
                     for (ky, row) in rows.iter().enumerate() {
-                        let value = V::load(row.as_ptr().add(at));
+                        let value = V::load_up_to(row.as_ptr().add(at), left);
                         for (place, sum) in sums.iter_mut().enumerate() {
                             *sum = value.mul_add(taps[3 * ky + 2 - place], *sum);
                         }
                     }
                     if at >= channels {
-                        sums[0].finish(residual, floor, output, at - channels);
+                        sums[0].finish(residual, floor, output, at - channels, left);
                     }
                     (sums, at) = ([sums[1], sums[2], bias], at + channels);
                 }
-                sums[0].finish(residual, floor, output, at - channels);
+                sums[0].finish(residual, floor, output, at - channels, left);
             }
         }
     }
@@ -95,12 +99,16 @@ struct AnyWindow<'a> {
     output: &'a [Cell<f32>],
 }
 
-impl Kernel for AnyWindow<'_> {
+impl Kernel for &AnyWindow<'_> {
+    type Output = ();
+
     #[inline(always)]
-    unsafe fn run_with<V: Vector>(&self) {
+    unsafe fn run_with<V: Vector>(self) {
         let (Window { width, stride, padding, dilation, .. }, channels) = (self.window, self.affine.bias.len());
         let (input_width, output_width) = (self.rows[0].len() / channels, self.output.len() / channels);
-        assert!(channels.is_multiple_of(LANES) && self.affine.weight.len() == self.rows.len() * width * channels);
+        assert!(
+            channels.is_multiple_of(CHANNEL_STEP) && self.affine.weight.len() == self.rows.len() * width * channels
+        );
         assert!(self.rows.iter().all(|row| row.len() == input_width * channels));
         assert!(self.residual.is_none_or(|residual| residual.len() == self.output.len()));
         let mut x = 0;
@@ -137,13 +145,13 @@ impl AnyWindow<'_> {
         taps: Range<usize>,
     ) -> usize {
         let channels = self.affine.bias.len();
-        let whole = channels - channels % (VECTORS * LANES);
+        let whole = channels - channels % (VECTORS * V::LANES);
         // SAFETY: the caller's promise, and every tile's channels exist.
         unsafe {
-            for channel in (0..whole).step_by(VECTORS * LANES) {
+            for channel in (0..whole).step_by(VECTORS * V::LANES) {
                 self.tile::<V, PIXELS, VECTORS>(x, left, taps.clone(), channel);
             }
-            for channel in (whole..channels).step_by(LANES) {
+            for channel in (whole..channels).step_by(V::LANES) {
                 self.tile::<V, PIXELS, 1>(x, left, taps.clone(), channel);
             }
         }
@@ -160,23 +168,28 @@ impl AnyWindow<'_> {
     ) {
         let (Window { width, stride, dilation, .. }, Affine { weight, bias }) = (self.window, self.affine);
         let (channels, output) = (bias.len(), self.output.as_ptr().cast::<f32>().cast_mut());
+        // Only a lone vector can be partly filled.
+        let (filled, residual) =
+            (if VECTORS == 1 { channels - channel } else { V::LANES }, self.residual.map(<[f32]>::as_ptr));
         // SAFETY: as `by_channel`. Cells may be written.
         unsafe {
-            let mut sums = [load::<V, VECTORS>(bias.as_ptr().add(channel)); PIXELS];
+            let mut sums = [load::<V, VECTORS>(bias.as_ptr().add(channel), filled); PIXELS];
             for (ky, row) in self.rows.iter().enumerate() {
                 for kx in taps.clone() {
-                    let weights = load::<V, VECTORS>(weight.as_ptr().add((ky * width + kx) * channels + channel));
+                    let weights =
+                        load::<V, VECTORS>(weight.as_ptr().add((ky * width + kx) * channels + channel), filled);
                     let first = row.as_ptr().add(left.wrapping_add(kx * dilation) * channels + channel);
                     for (pixel, sums) in sums.iter_mut().enumerate() {
                         for (v, sum) in sums.iter_mut().enumerate() {
-                            *sum = V::load(first.add(pixel * stride * channels + v * LANES)).mul_add(weights[v], *sum);
+                            *sum = V::load_up_to(first.add(pixel * stride * channels + v * V::LANES), filled)
+                                .mul_add(weights[v], *sum);
                         }
                     }
                 }
             }
             for (pixel, sums) in sums.iter().enumerate() {
                 for (v, sum) in sums.iter().enumerate() {
-                    sum.finish(self.residual, self.floor, output, (x + pixel) * channels + channel + v * LANES);
+                    sum.finish(residual, self.floor, output, (x + pixel) * channels + channel + v * V::LANES, filled);
                 }
             }
         }

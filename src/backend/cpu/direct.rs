@@ -8,9 +8,9 @@ use std::ops::Range;
 use super::activation::{Block, Epilogue};
 use super::buffer::{AlignedBuffer, LINE, SharedOutput, with_scratch};
 use super::direct_tile::{Panel, Tiles, Windows};
-use super::isa::Isa;
+use super::isa::{Isa, Kernel};
 use super::team;
-use super::vector::{Kernel, LANES};
+use super::vector::{CHANNEL_STEP, Tile};
 use crate::model::graph::{Filter, Shape, Window};
 use crate::plan::Conv;
 
@@ -23,6 +23,7 @@ const LEAST_BAND_PIXELS: usize = 64;
 const LEAST_PADDED_LINES: usize = 4;
 
 pub(super) struct DirectConv {
+    isa: Isa,
     sources: Vec<Source>,
     panels: Vec<Panel>,
     weights: AlignedBuffer,
@@ -49,11 +50,11 @@ impl DirectConv {
         let is_grouped = conv.filters.iter().any(|filter| filter.groups > 1);
         let is_small = conv.filters.iter().map(|filter| filter.weight.len()).sum::<usize>() <= MOST_DENSE_WEIGHTS;
         let is_pointwise = conv.filters.iter().all(|filter| filter.window.taps() == 1);
-        conv.adapters.is_none() && (is_grouped || is_small && (is_pointwise || from.channels < LANES))
+        conv.adapters.is_none() && (is_grouped || is_small && (is_pointwise || from.channels < CHANNEL_STEP))
     }
 
     /// `inputs` has the shape that each filter reads.
-    pub fn new(conv: &Conv, inputs: &[Shape], output: Shape) -> Self {
+    pub fn new(isa: Isa, conv: &Conv, inputs: &[Shape], output: Shape) -> Self {
         let pixel_products: usize = conv.filters.iter().map(|filter| filter.weight.len()).sum();
         let band_pixels = (TASK_PRODUCTS / pixel_products).next_power_of_two().max(LEAST_BAND_PIXELS);
         let is_padded = conv.filters.iter().any(|filter| filter.window.is_padded());
@@ -65,11 +66,13 @@ impl DirectConv {
 
         let values: Vec<_> = conv.filters.iter().map(|filter| AlignedBuffer::values_of(&filter.weight)).collect();
         let (mut packed, mut panels) = (Vec::new(), Vec::new());
-        for channels in panel_channels(&conv.filters, output.channels) {
-            let start = packed.len();
+        for channels in panel_channels(&conv.filters, output.channels, isa.tile()) {
+            let (start, width) = (packed.len(), channels.len().next_multiple_of(isa.tile().lanes));
             packed.extend(&conv.bias[channels.clone()]);
-            let spans = (0..sources.len())
-                .map(|index| sources[index].pack(&conv.filters[index], &values[index], channels.clone(), &mut packed));
+            packed.resize(start + width, 0.0);
+            let spans = (0..sources.len()).map(|index| {
+                sources[index].pack(&conv.filters[index], &values[index], channels.clone(), width, &mut packed)
+            });
             panels.push(Panel { spans: spans.collect(), channels, weights: start..packed.len() });
         }
         let mut weights = AlignedBuffer::zeroed(packed.len());
@@ -77,10 +80,10 @@ impl DirectConv {
 
         let task_panels = (TASK_PRODUCTS * panels.len()).div_ceil(band.pixels() * pixel_products);
         let epilogue = Epilogue::new(conv.activation.as_ref());
-        Self { sources, panels, weights, band_lines, task_panels, epilogue, output }
+        Self { isa, sources, panels, weights, band_lines, task_panels, epilogue, output }
     }
 
-    pub fn run(&self, isa: Isa, inputs: &[&[f32]], residual: Option<&[f32]>, output: &mut [f32]) {
+    pub fn run(&self, inputs: &[&[f32]], residual: Option<&[f32]>, output: &mut [f32]) {
         assert!(output.len() == self.output.len() && residual.is_none_or(|residual| residual.len() == output.len()));
         let (Shape { height, width, channels }, output) = (self.output, SharedOutput::new(output));
         let scratch_len = self.sources.iter().map(|source| source.scratch_len(self.band_lines)).sum();
@@ -111,9 +114,11 @@ impl DirectConv {
                     // SAFETY: `Source::new` lists windows in rising order, the lengths were asserted above, and no other
                     // thread has this panel of this band.
                     unsafe {
-                        tiles.run(isa);
-                        self.epilogue
-                            .finish_block(isa, Block { corner, pitch: tiles.pitch, pixels: tiles.pixels, channels });
+                        tiles.run(self.isa);
+                        self.epilogue.finish_block(
+                            self.isa,
+                            Block { corner, pitch: tiles.pitch, pixels: tiles.pixels, channels },
+                        );
                     }
                 }
             });
@@ -121,11 +126,12 @@ impl DirectConv {
     }
 }
 
-/// Panels of 16 channels, of which the last takes any 8 that are left. Narrow groups have panels of 8, which hold fewer zeros.
-fn panel_channels(filters: &[Filter], channels: usize) -> Vec<Range<usize>> {
-    assert!(channels.is_multiple_of(LANES));
-    let has_narrow_groups = filters.iter().any(|filter| filter.groups > 1 && channels / filter.groups < 2 * LANES);
-    let width = if has_narrow_groups { LANES } else { 2 * LANES };
+/// Panels as wide as the tile, of which the last also takes what is left. Narrow groups have narrow panels, which hold
+/// fewer zeros.
+fn panel_channels(filters: &[Filter], channels: usize, tile: Tile) -> Vec<Range<usize>> {
+    assert!(channels.is_multiple_of(CHANNEL_STEP));
+    let has_narrow_groups = filters.iter().any(|filter| filter.groups > 1 && channels / filter.groups < tile.columns());
+    let width = if has_narrow_groups { tile.lanes.max(CHANNEL_STEP) } else { tile.columns() };
     let count = (channels / width).max(1);
     (0..count).map(|panel| panel * width..if panel + 1 == count { channels } else { (panel + 1) * width }).collect()
 }
@@ -146,8 +152,15 @@ impl Source {
         Self { shape, window: filter.window, pixel_pitch, line_pitch, windows, has_whole_rows }
     }
 
-    /// Appends one panel's share of a filter's weights, and returns the span of each run that it reads.
-    fn pack(&self, filter: &Filter, weights: &[f32], outputs: Range<usize>, packed: &mut Vec<f32>) -> Range<usize> {
+    /// Appends one panel's share of a filter's weights, in rows of `width`. Returns the span of each run that it reads.
+    fn pack(
+        &self,
+        filter: &Filter,
+        weights: &[f32],
+        outputs: Range<usize>,
+        width: usize,
+        packed: &mut Vec<f32>,
+    ) -> Range<usize> {
         let (taps, groups): (_, Vec<_>) =
             (self.window.taps(), outputs.clone().map(|it| filter.inputs_of(it)).collect());
         let inputs = groups[0].start..groups[groups.len() - 1].end;
@@ -157,6 +170,7 @@ impl Source {
                     let place = || (output * group.len() + input - group.start) * taps + tap;
                     if group.contains(&input) { weights[place()] } else { 0.0 }
                 }));
+                packed.resize(packed.len() + width - outputs.len(), 0.0);
             }
         }
         if self.has_whole_rows { 0..self.window.width * self.shape.channels } else { inputs }

@@ -2,7 +2,11 @@
 
 use std::ops::Range;
 
-use super::vector::{Kernel, LANES, Vector, load};
+use super::isa::Kernel;
+use super::vector::{Vector, finish_tile, load};
+
+/// Each row of a tile takes an address register.
+const MOST_ROWS: usize = 8;
 
 /// Where the windows of a band of output pixels lie in what one filter reads.
 pub(super) struct Windows {
@@ -12,12 +16,13 @@ pub(super) struct Windows {
     pub runs: Vec<usize>,
 }
 
-/// 8, 16 or 24 output channels.
+/// Output channels that fill up to six vectors.
 pub(super) struct Panel {
     pub channels: Range<usize>,
     /// For each filter, the part of every run that these channels read.
     pub spans: Vec<Range<usize>>,
-    /// Where the bias lies among the packed weights, followed by `[filter][run][span][channel]`.
+    /// Where the bias lies among the packed weights, followed by `[filter][run][span][channel]`. Channels are
+    /// padded to whole vectors.
     pub weights: Range<usize>,
 }
 
@@ -36,25 +41,33 @@ pub(super) struct Tiles<'a> {
     pub floor: f32,
 }
 
-impl Kernel for Tiles<'_> {
+impl Kernel for &Tiles<'_> {
+    type Output = ();
+
     /// # Safety
     /// Origins and runs must rise. `output` and `residual` must be valid for the panel's channels of the band's pixels,
     /// and no other thread may use those parts of `output`.
     #[inline(always)]
-    unsafe fn run_with<V: Vector>(&self) {
+    unsafe fn run_with<V: Vector>(self) {
         let mut depth = 0;
         for ((windows, map), span) in self.sources.iter().zip(&self.panel.spans) {
             assert!(windows.origins[self.pixels - 1] + windows.runs[windows.runs.len() - 1] + span.end <= map.len());
             depth += windows.runs.len() * span.len();
         }
-        assert_eq!(self.weights.len(), (1 + depth) * self.panel.channels.len());
+        let vectors = self.panel.channels.len().div_ceil(V::LANES);
+        assert_eq!(self.weights.len(), (1 + depth) * vectors * V::LANES);
         // SAFETY: the caller vouches for the outputs, and the assertions for the maps and the weights.
         unsafe {
-            match self.panel.channels.len() / LANES {
-                1 => self.by_tile::<V, 8, 1>(),
-                2 => self.by_tile::<V, 6, 2>(),
-                3 => self.by_tile::<V, 4, 3>(),
-                _ => unreachable!("a panel has one to three vectors"),
+            // As many rows as there are registers for.
+            match (vectors, V::TILE.registers()) {
+                (1, _) => self.by_tile::<V, MOST_ROWS, 1>(),
+                (2, 12) => self.by_tile::<V, 6, 2>(),
+                (3, 12) => self.by_tile::<V, 4, 3>(),
+                (2, 24) => self.by_tile::<V, MOST_ROWS, 2>(),
+                (3, 24) => self.by_tile::<V, MOST_ROWS, 3>(),
+                (4, 24) => self.by_tile::<V, 6, 4>(),
+                (6, 24) => self.by_tile::<V, 4, 6>(),
+                _ => unreachable!("no tile has {vectors} vectors"),
             }
         }
     }
@@ -83,7 +96,7 @@ impl Tiles<'_> {
         // SAFETY: as `by_tile`.
         unsafe {
             let mut weights = self.weights.as_ptr();
-            let mut sums = [load::<V, VECTORS>(weights); ROWS];
+            let mut sums = [load::<V, VECTORS>(weights, V::LANES); ROWS];
             for ((windows, map), span) in self.sources.iter().zip(&self.panel.spans) {
                 let mut rows = [map.as_ptr(); ROWS];
                 for (index, row) in rows.iter_mut().enumerate() {
@@ -91,8 +104,8 @@ impl Tiles<'_> {
                 }
                 for run in &windows.runs {
                     for k in run + span.start..run + span.end {
-                        weights = weights.add(VECTORS * LANES);
-                        let factors = load::<V, VECTORS>(weights);
+                        weights = weights.add(VECTORS * V::LANES);
+                        let factors = load::<V, VECTORS>(weights, V::LANES);
                         for (sums, row) in sums.iter_mut().zip(rows) {
                             let value = V::splat(*row.add(k));
                             for (sum, factor) in sums.iter_mut().zip(factors) {
@@ -104,11 +117,8 @@ impl Tiles<'_> {
             }
             let Self { residual, floor, output, pitch, .. } = *self;
             let corner = first * pitch + self.panel.channels.start;
-            for (row, sums) in sums.iter().enumerate() {
-                for (v, sum) in sums.iter().enumerate() {
-                    sum.finish(residual, floor, output, corner + row * pitch + v * LANES);
-                }
-            }
+            let residual = residual.map(|residual| residual.as_ptr().add(corner));
+            finish_tile(sums, residual, floor, output.add(corner), pitch, self.panel.channels.len());
         }
     }
 }

@@ -1,16 +1,18 @@
-//! The heart of the matrix product: packed rows of A, six at a time, against a packed panel of 16 output channels.
+//! The heart of the matrix product: packed rows of A, a register tile at a time, against a packed panel of weights.
 
 use std::ops::Range;
 
 use super::buffer::LINE;
-use super::vector::{Kernel, LANES, Vector};
+use super::isa::Kernel;
+use super::vector::{Vector, finish_tile, load, prefetch, unrolled};
 
-pub(super) const TILE_ROWS: usize = 6;
-pub(super) const PANEL: usize = 16;
-/// The most K in one pass: a block of A that deep stays in L2.
+/// The most K in one pass. It sets the order of sums, so it is the same on every processor.
 pub(super) const MAX_DEPTH: usize = 512;
 /// Floats between packed rows of A. An odd number of lines keeps the rows in different cache sets.
 pub(super) const ROW_PITCH: usize = MAX_DEPTH + LINE;
+/// Every instruction set's tile divides these.
+pub(super) const COMMON_ROWS: usize = 12;
+pub(super) const COMMON_COLUMNS: usize = 64;
 /// Steps of K in one turn of the inner loop.
 const UNROLLED: usize = 8;
 
@@ -20,116 +22,124 @@ pub(super) fn passes(depth: usize) -> Vec<Range<usize>> {
     (0..depth).step_by(len).map(|start| start..depth.min(start + len)).collect()
 }
 
-/// output = max(a * panel + bias + addend, floor), for `rows` rows of `columns` (8 or 16) channels.
+/// output = max(a * panel + bias + addend, floor), for `rows` rows of `columns` channels.
+#[derive(Clone, Copy)]
 pub(super) struct Strip<'a> {
     /// Rows are `ROW_PITCH` apart.
     pub a: &'a [f32],
-    /// `[depth][PANEL]`
+    /// `[depth][the tile's columns]`
     pub panel: &'a [f32],
-    pub bias: &'a [f32; PANEL],
-    /// Null, a residual, or `output` itself when it holds the sums of earlier K.
-    pub addend: *const f32,
+    /// For the tile's columns.
+    pub bias: &'a [f32],
+    /// A residual, or `output` itself when it holds the sums of earlier K.
+    pub addend: Option<*const f32>,
     pub output: *mut f32,
     /// Floats between rows of `addend` and of `output`.
     pub pitch: usize,
     pub rows: usize,
+    /// No more than the tile's.
     pub columns: usize,
     pub floor: f32,
     /// The next panel, which is fetched meanwhile. Any address will do.
-    pub upcoming: *const f32,
+    pub upcoming: Option<*const f32>,
 }
 
 impl<'a> Strip<'a> {
-    /// The bare product with a whole panel.
-    pub fn plain(a: &'a [f32], panel: &'a [f32], output: *mut f32, pitch: usize, rows: usize) -> Self {
-        let (bias, addend, floor) = (&[0.0; PANEL], std::ptr::null(), f32::NEG_INFINITY);
-        Self { a, panel, bias, addend, output, pitch, rows, columns: PANEL, floor, upcoming: panel.as_ptr() }
+    /// The bare product.
+    pub fn plain(a: &'a [f32], panel: &'a [f32], output: *mut f32, pitch: usize, rows: usize, columns: usize) -> Self {
+        let (bias, floor) = (&[0.0; COMMON_COLUMNS], f32::NEG_INFINITY);
+        Self { a, panel, bias, addend: None, output, pitch, rows, columns, floor, upcoming: None }
     }
 }
 
-impl Kernel for Strip<'_> {
+impl Kernel for &Strip<'_> {
+    type Output = ();
+
     /// # Safety
-    /// `output`, and `addend` unless null, must be valid for the strip's rows and columns, and no other thread may use
-    /// those parts of `output`.
+    /// `output` and `addend` must be valid for the strip's rows and columns, and no other thread may use those parts of
+    /// `output`.
     #[inline(always)]
-    unsafe fn run_with<V: Vector>(&self) {
-        assert!(self.panel.len() <= MAX_DEPTH * PANEL && self.a.len() >= self.rows * ROW_PITCH);
-        // SAFETY: the caller vouches for the pointers, and the assertion for `a`.
+    unsafe fn run_with<V: Vector>(self) {
+        const { assert!(COMMON_ROWS.is_multiple_of(V::TILE.rows) && COMMON_COLUMNS.is_multiple_of(V::TILE.columns())) };
+        assert!(self.panel.len() <= MAX_DEPTH * V::TILE.columns() && self.a.len() >= self.rows * ROW_PITCH);
+        assert!(self.bias.len() >= V::TILE.columns());
+        // SAFETY: the caller vouches for the pointers, and the assertions for the slices.
         unsafe {
-            match (self.columns == PANEL, self.rows >= UNROLLED * TILE_ROWS) {
-                (true, true) => self.by_tile::<V, 2, 1>(),
-                (true, false) => self.by_tile::<V, 2, 4>(),
-                (false, _) => self.by_tile::<V, 1, 1>(),
+            match self.columns.div_ceil(V::LANES) {
+                1 if const { V::LANES >= 8 } => self.by_tile::<V, 1>(),
+                2 => self.by_tile::<V, 2>(),
+                4 if const { V::TILE.vectors == 4 } => self.by_tile::<V, 4>(),
+                _ => unreachable!("no tile has {} columns", self.columns),
             }
         }
     }
 }
 
 impl Strip<'_> {
-    /// Each turn of the inner loop fetches `FETCHES` lines of the next panel, so a short strip takes more.
     #[inline(always)]
-    unsafe fn by_tile<V: Vector, const VECTORS: usize, const FETCHES: usize>(&self) {
-        let (whole, share) = (self.rows / TILE_ROWS, self.panel.len() * FETCHES / UNROLLED);
-        let upcoming = |tile: usize| self.upcoming.wrapping_add(tile % (UNROLLED / FETCHES) * share);
-        // SAFETY: as `run_with`.
-        unsafe {
-            for tile in 0..whole {
-                self.multiply::<V, TILE_ROWS, VECTORS, FETCHES>(tile * TILE_ROWS, upcoming(tile));
+    unsafe fn by_tile<V: Vector, const VECTORS: usize>(&self) {
+        let tiles = self.rows.div_ceil(V::TILE.rows);
+        // The tiles share the fetching of the next panel.
+        let fetches = self.upcoming.map_or(0, |_| (UNROLLED * V::TILE.columns() / LINE).div_ceil(tiles));
+        let fetched_len = fetches * LINE * (self.panel.len() / V::TILE.columns() / UNROLLED);
+        let mut first = 0;
+        for tile in 0..tiles {
+            let left = self.rows - first;
+            // The last two are equal, because a few rows have too few sums to hide a product's latency.
+            let rows = if left < 2 * V::TILE.rows { left.div_ceil(tiles - tile) } else { V::TILE.rows };
+            let upcoming = self.upcoming.unwrap_or_default().wrapping_add(tile * fetched_len);
+            let fetches = if tile * fetched_len < self.panel.len() { fetches } else { 0 };
+            macro_rules! by_rows {
+                ($($rows:literal)*) => {
+                    match rows {
+                        $($rows if const { $rows <= V::TILE.rows } => {
+                            // SAFETY: as `run_with`.
+                            unsafe { self.multiply::<V, $rows, VECTORS>(first, upcoming, fetches) }
+                        })*
+                        _ => unreachable!("no tile has {rows} rows"),
+                    }
+                };
             }
-            match self.rows % TILE_ROWS {
-                1 => self.multiply::<V, 1, VECTORS, FETCHES>(whole * TILE_ROWS, upcoming(whole)),
-                2 => self.multiply::<V, 2, VECTORS, FETCHES>(whole * TILE_ROWS, upcoming(whole)),
-                3 => self.multiply::<V, 3, VECTORS, FETCHES>(whole * TILE_ROWS, upcoming(whole)),
-                4 => self.multiply::<V, 4, VECTORS, FETCHES>(whole * TILE_ROWS, upcoming(whole)),
-                5 => self.multiply::<V, 5, VECTORS, FETCHES>(whole * TILE_ROWS, upcoming(whole)),
-                _ => {}
-            }
+            by_rows!(1 2 3 4 5 6 7 8 9 10 11 12);
+            first += rows;
         }
     }
 
+    /// Each turn of the inner loop fetches `fetches` lines from `upcoming` on.
     #[inline(always)]
-    unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize, const FETCHES: usize>(
+    unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(
         &self,
         first_row: usize,
         mut upcoming: *const f32,
+        fetches: usize,
     ) {
         // SAFETY: as `run_with`. Reads of `a` stay within ROWS rows of MAX_DEPTH, and reads of `panel` within its length.
         unsafe {
-            let Self { pitch, floor, .. } = *self;
-            let (output, addend) = (self.output.add(first_row * pitch), self.addend.wrapping_add(first_row * pitch));
-            let has_addend = !self.addend.is_null();
-            let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
-            for (row, sums) in sums.iter_mut().enumerate() {
-                V::prefetch(output.add(row * pitch));
-                if has_addend {
-                    V::prefetch(addend.add(row * pitch));
-                }
-                for (v, sum) in sums.iter_mut().enumerate() {
-                    *sum = V::load(self.bias.as_ptr().add(v * LANES));
+            let Self { pitch, floor, output, addend, columns, .. } = *self;
+            let mut sums = [load::<V, VECTORS>(self.bias.as_ptr(), V::LANES); ROWS];
+            let (output, addend) = (output.add(first_row * pitch), addend.map(|addend| addend.add(first_row * pitch)));
+            for row in 0..ROWS {
+                for line in 0..(VECTORS * V::LANES).div_ceil(LINE) {
+                    prefetch(output.wrapping_add(row * pitch + line * LINE));
+                    prefetch(addend.unwrap_or(output).wrapping_add(row * pitch + line * LINE));
                 }
             }
-            let (mut a, mut weights, depth) =
-                (self.a.as_ptr().add(first_row * ROW_PITCH), self.panel.as_ptr(), self.panel.len() / PANEL);
+            let (mut a, mut weights) = (self.a.as_ptr().add(first_row * ROW_PITCH), self.panel.as_ptr());
+            let depth = self.panel.len() / V::TILE.columns();
             for _ in 0..depth / UNROLLED {
-                for line in 0..FETCHES {
-                    V::prefetch(upcoming.wrapping_add(line * LINE));
+                for _ in 0..fetches {
+                    prefetch(upcoming);
+                    upcoming = upcoming.wrapping_add(LINE);
                 }
                 for k in 0..UNROLLED {
-                    accumulate(&mut sums, a.add(k), weights.add(k * PANEL));
+                    accumulate(&mut sums, a.add(k), weights.add(k * V::TILE.columns()));
                 }
-                (a, weights, upcoming) =
-                    (a.add(UNROLLED), weights.add(UNROLLED * PANEL), upcoming.wrapping_add(FETCHES * LINE));
+                (a, weights) = (a.add(UNROLLED), weights.add(UNROLLED * V::TILE.columns()));
             }
             for k in 0..depth % UNROLLED {
-                accumulate(&mut sums, a.add(k), weights.add(k * PANEL));
+                accumulate(&mut sums, a.add(k), weights.add(k * V::TILE.columns()));
             }
-            for (row, sums) in sums.iter().enumerate() {
-                for (v, &sum) in sums.iter().enumerate() {
-                    let offset = row * pitch + v * LANES;
-                    let sum = if has_addend { sum.add(V::load(addend.add(offset))) } else { sum };
-                    sum.at_least(floor).store(output.add(offset));
-                }
-            }
+            finish_tile(sums, addend, floor, output, pitch, columns);
         }
     }
 }
@@ -146,11 +156,12 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
 ) {
     // SAFETY: the caller's promise.
     unsafe {
-        for (row, sums) in sums.iter_mut().enumerate() {
+        let factors = load::<V, VECTORS>(weights, V::LANES);
+        unrolled!(row in ROWS => {
             let a = V::splat(*a.add(row * ROW_PITCH));
-            for (v, sum) in sums.iter_mut().enumerate() {
-                *sum = a.mul_add(V::load(weights.add(v * LANES)), *sum);
+            for (sum, factor) in sums[row].iter_mut().zip(factors) {
+                *sum = a.mul_add(factor, *sum);
             }
-        }
+        });
     }
 }

@@ -1,6 +1,7 @@
 //! Global pooling, the neck and L2 normalisation.
 
-use super::isa::{Isa, at_least, power};
+use super::isa::Isa;
+use super::math::{at_least, power};
 use super::max_pool::largest;
 use super::statistics::means;
 use super::team;

@@ -1,169 +1,227 @@
-//! The instruction set, chosen at run time, and arithmetic written so that the compiler vectorises it.
+//! The instruction set, chosen at run time, and the one place where code is compiled for each.
 
-use super::integer::Dots;
+use std::ffi::OsString;
+use std::sync::LazyLock;
 
-/// An instruction set that this processor has. Only [`Isa::available`] makes one that is not portable.
+#[cfg(target_arch = "aarch64")]
+use std::arch::is_aarch64_feature_detected as is_detected;
+#[cfg(target_arch = "x86_64")]
+use std::arch::is_x86_feature_detected as is_detected;
+
+use super::vector::{self, Dots, Tile, Vector, Word};
+use crate::error::{Error, Result};
+
+/// Names an instruction set to use in place of the widest that the processor has.
+const OVERRIDE: &str = "REID_CPU_PATH";
+
+/// An instruction set that this processor has.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Isa(Kind, Dots);
+pub(crate) struct Isa(Kind);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kind {
-    Portable,
+/// Everything that depends on the set. A row has its names in float and in 8 bits, how many times as fast as its float
+/// product that of bytes is, its [`Dots`], the features that its [`Vector`] needs, and those that the dots add.
+macro_rules! sets {
+    ($(#[cfg($built:meta)] $kind:ident: $float:literal, $integer:literal, $speed:literal, $dots:ty, [$($base:tt),*], [$($added:tt),*];)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        enum Kind {
+            $(#[cfg($built)] $kind,)*
+        }
+
+        const KINDS: &[Kind] = &[$(#[cfg($built)] Kind::$kind,)*];
+
+        impl Kind {
+            fn is_present(self) -> bool {
+                match self {
+                    $(#[cfg($built)] Self::$kind => true $(&& is_detected!($base))* $(&& is_detected!($added))*,)*
+                }
+            }
+
+            fn description(self) -> (&'static str, &'static str, f64, Word, Tile) {
+                match self {
+                    $(#[cfg($built)] Self::$kind => ($float, $integer, $speed, <$dots>::WORD, <$dots as Dots>::Vector::TILE),)*
+                }
+            }
+
+            /// # Safety
+            /// As [`DotsKernel::run_with`].
+            #[inline(always)]
+            unsafe fn run_dots<K: DotsKernel>(self, kernel: K) {
+                match self {
+                    $(#[cfg($built)] Self::$kind => {
+                        $(#[target_feature(enable = $base)])*
+                        $(#[target_feature(enable = $added)])*
+                        #[inline(never)]
+                        unsafe fn compiled<K: DotsKernel>(kernel: K) {
+                            // SAFETY: the caller's promise.
+                            unsafe { kernel.run_with::<$dots>() }
+                        }
+                        // SAFETY: the caller's promise.
+                        unsafe { compiled(kernel) }
+                    })*
+                }
+            }
+        }
+    };
+}
+
+// Fastest first. The speeds on x86 were measured, and those on Arm are set below the instructions' peaks.
+sets! {
     #[cfg(target_arch = "x86_64")]
-    Avx2,
+    Avx512Vnni: "AVX-512", "AVX-512 VNNI", 3.5, vector::Avx512Vnni, ["avx2", "fma", "avx512f", "avx512vl", "avx512bw"], ["avx512vnni"];
+    #[cfg(target_arch = "x86_64")]
+    Avx512: "AVX-512", "AVX-512", 1.25, vector::Avx512, ["avx2", "fma", "avx512f", "avx512vl", "avx512bw"], [];
+    #[cfg(target_arch = "x86_64")]
+    AvxVnni: "AVX2", "AVX-VNNI", 3.5, vector::AvxVnni, ["avx2", "fma"], ["avxvnni"];
+    #[cfg(target_arch = "x86_64")]
+    Avx2: "AVX2", "AVX2", 1.25, vector::Avx2, ["avx2", "fma"], [];
     #[cfg(target_arch = "aarch64")]
-    Neon,
+    NeonDot: "NEON", "NEON dot product", 3.0, vector::NeonDot, ["neon"], ["dotprod"];
+    #[cfg(target_arch = "aarch64")]
+    Neon: "NEON", "NEON", 0.5, vector::Neon, ["neon"], [];
+    #[cfg(all())]
+    Portable: "portable", "portable", 0.3, vector::Portable<8>, [], [];
+    #[cfg(test)]
+    WidePortable: "portable, 16 lanes", "portable, 16 lanes", 0.3, vector::Portable<16>, [], [];
 }
 
 impl Isa {
-    pub const PORTABLE: Self = Self(Kind::Portable, Dots::Portable);
-
-    pub fn detect() -> Self {
-        Self::available().pop().unwrap_or(Self::PORTABLE)
+    /// Fastest first.
+    pub fn present() -> impl Iterator<Item = Self> {
+        KINDS.iter().copied().filter(|kind| kind.is_present()).map(Self)
     }
 
-    /// The widest float instructions with each way to multiply bytes that the processor has, slowest first.
-    pub fn available() -> Vec<Self> {
-        Dots::all()
-            .into_iter()
-            .filter_map(|(dots, is_present)| is_present.then(|| Self(Self::widest(), dots)))
-            .collect()
+    /// The sets of this build that the processor lacks.
+    #[cfg(test)]
+    pub fn absent() -> impl Iterator<Item = &'static str> {
+        KINDS.iter().filter(|kind| !kind.is_present()).map(|kind| kind.description().1)
     }
 
-    fn widest() -> Kind {
-        #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-            return Kind::Avx2;
-        }
-        #[cfg(target_arch = "aarch64")]
-        if std::arch::is_aarch64_feature_detected!("neon") {
-            return Kind::Neon;
-        }
-        Kind::Portable
+    /// The fastest that the processor has, or the one that the user asked for.
+    pub fn choose() -> Result<Self> {
+        static WANTED: LazyLock<OsString> = LazyLock::new(|| std::env::var_os(OVERRIDE).unwrap_or_default());
+        if WANTED.is_empty() { Ok(Self::fastest()) } else { Self::named(&WANTED.to_string_lossy()) }
     }
 
-    pub fn dots(self) -> Dots {
-        self.1
+    pub fn fastest() -> Self {
+        Self::present().next().unwrap_or(Self(Kind::Portable))
     }
 
+    fn named(wanted: &str) -> Result<Self> {
+        let key = |name: &str| name.to_lowercase().replace(['-', ' '], "");
+        Self::present().find(|isa| key(isa.integer_name()) == key(wanted)).ok_or_else(|| {
+            let names: Vec<_> = Self::present().map(|isa| key(isa.integer_name())).collect();
+            Error::Device(format!("{OVERRIDE} is {wanted:?}, but this processor runs only {}", names.join(", ")))
+        })
+    }
+
+    /// Of the instructions for floats, which two sets may share.
     pub fn name(self) -> &'static str {
-        match self.0 {
-            Kind::Portable => "portable",
-            #[cfg(target_arch = "x86_64")]
-            Kind::Avx2 => "AVX2",
-            #[cfg(target_arch = "aarch64")]
-            Kind::Neon => "NEON",
-        }
+        self.0.description().0
     }
 
-    pub(super) fn kind(self) -> Kind {
-        self.0
+    pub fn integer_name(self) -> &'static str {
+        self.0.description().1
+    }
+
+    pub fn integer_speed(self) -> f64 {
+        self.0.description().2
+    }
+
+    pub(super) fn word(self) -> Word {
+        self.0.description().3
+    }
+
+    pub(super) fn tile(self) -> Tile {
+        self.0.description().4
     }
 
     /// Compiles `work` for this instruction set. It, and what it calls, must be `#[inline(always)]`.
     #[inline(always)]
     pub(super) fn vectorise<T>(self, work: impl FnOnce() -> T) -> T {
-        match self.0 {
-            Kind::Portable => work(),
-            // The compiler uses it anyway.
-            #[cfg(target_arch = "aarch64")]
-            Kind::Neon => work(),
-            #[cfg(target_arch = "x86_64")]
-            Kind::Avx2 => {
-                #[target_feature(enable = "avx2,fma")]
-                fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
-                    work()
-                }
-                // SAFETY: `widest` saw both features.
-                unsafe { with_avx2(work) }
+        struct Loop<F>(F);
+        impl<T, F: FnOnce() -> T> Kernel for Loop<F> {
+            type Output = T;
+
+            #[inline(always)]
+            unsafe fn run_with<V: Vector>(self) -> T {
+                (self.0)()
             }
         }
+        // SAFETY: it has no conditions.
+        unsafe { Loop(work).run(self) }
     }
 }
 
-/// Unlike `f32::max` this keeps a NaN in `x`, so an overflow reaches the embedding and is reported.
-#[inline(always)]
-pub(super) fn at_least(x: f32, floor: f32) -> f32 {
-    if x < floor { floor } else { x }
-}
+/// An inner loop that is written once for the registers of every instruction set.
+pub(crate) trait Kernel: Sized {
+    type Output;
 
-/// 2^x for x in -126..=127, within 3e-7.
-#[inline(always)]
-fn exp2(x: f32) -> f32 {
-    // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
-    const ROUNDER: f32 = 12_582_912.0;
-    const TAYLOR: [f32; 6] =
-        [1.540_353e-4, 1.333_355_8e-3, 9.618_129e-3, 5.550_411e-2, 0.240_226_5, std::f32::consts::LN_2];
-    let shifted = x + ROUNDER;
-    let fraction = x - (shifted - ROUNDER);
-    let power = TAYLOR[1..].iter().fold(TAYLOR[0], |sum, term| sum * fraction + term) * fraction + 1.0;
-    power * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
-}
+    /// Must be `#[inline(always)]`, as must what it calls.
+    ///
+    /// # Safety
+    /// The processor must have `V`'s instruction set, and the implementation's own conditions must hold.
+    unsafe fn run_with<V: Vector>(self) -> Self::Output;
 
-/// log2 of a positive, normal number.
-#[inline(always)]
-fn log2(x: f32) -> f32 {
-    // x = 2^exponent * m with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)).
-    let exponent = (x.to_bits() as i32).wrapping_sub(std::f32::consts::FRAC_1_SQRT_2.to_bits() as i32) >> 23;
-    let mantissa = f32::from_bits(x.to_bits().wrapping_sub((exponent << 23) as u32));
-    let z = (mantissa - 1.0) / (mantissa + 1.0);
-    let atanh = z * [1.0 / 5.0, 1.0 / 3.0, 1.0].iter().fold(1.0 / 7.0, |sum, term| sum * (z * z) + term);
-    exponent as f32 + 2.0 * std::f32::consts::LOG2_E * atanh
-}
-
-/// x^p for positive x. Past fp32's range it is infinite.
-#[inline(always)]
-pub(super) fn power(x: f32, exponent: f32) -> f32 {
-    exp2((exponent * log2(x)).clamp(-126.0, 128.0))
-}
-
-#[inline(always)]
-pub(super) fn sigmoid(x: f32) -> f32 {
-    // The clamp keeps results clear of subnormals, which are slow.
-    1.0 / (1.0 + exp2((-std::f32::consts::LOG2_E * x).clamp(-60.0, 60.0)))
-}
-
-#[inline(always)]
-pub(super) fn hard_sigmoid(x: f32) -> f32 {
-    (x * (1.0 / 6.0) + 0.5).clamp(0.0, 1.0)
-}
-
-/// e^x for x at most 0.
-#[inline(always)]
-pub(super) fn decay(x: f32) -> f32 {
-    exp2(at_least(std::f32::consts::LOG2_E * x, -60.0))
-}
-
-/// GELU with erf, by Abramowitz and Stegun's formula 7.1.26, which is within 2e-7.
-#[inline(always)]
-pub(super) fn gelu(x: f32) -> f32 {
-    const TERMS: [f32; 4] = [-1.453_152, 1.421_413_8, -0.284_496_72, 0.254_829_6];
-    let z = x.abs() * std::f32::consts::FRAC_1_SQRT_2;
-    let t = 1.0 / (1.0 + 0.327_591_1 * z);
-    let tail = 0.5 * t * TERMS.iter().fold(1.061_405_4, |sum, term| sum * t + term) * decay(-z * z);
-    x * if x < 0.0 { tail } else { 1.0 - tail }
-}
-
-/// The sum of `term` over `values`, in independent lanes. The length is a multiple of 8.
-#[inline(always)]
-pub(super) fn sum_of(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
-    let mut lanes = [0.0; 8];
-    for chunk in values.as_chunks::<8>().0 {
-        for lane in 0..8 {
-            lanes[lane] += term(chunk[lane]);
+    /// # Safety
+    /// The implementation's own conditions must hold.
+    #[inline(always)]
+    unsafe fn run(self, isa: Isa) -> Self::Output {
+        macro_rules! compiled {
+            ($vector:ty $(, $features:literal)?) => {{
+                $(#[target_feature(enable = $features)])?
+                #[inline(never)]
+                unsafe fn compiled<K: Kernel>(kernel: K) -> K::Output {
+                    // SAFETY: as `run`.
+                    unsafe { kernel.run_with::<$vector>() }
+                }
+                // SAFETY: the caller vouches for the kernel, and `Isa` for the instruction set.
+                unsafe { compiled(self) }
+            }};
+        }
+        // Sets that differ only in their dots share one copy.
+        match isa.0 {
+            #[cfg(target_arch = "x86_64")]
+            Kind::Avx512Vnni | Kind::Avx512 => compiled!(vector::Avx512, "avx2,fma,avx512f,avx512vl,avx512bw"),
+            #[cfg(target_arch = "x86_64")]
+            Kind::AvxVnni | Kind::Avx2 => compiled!(vector::Avx2, "avx2,fma"),
+            #[cfg(target_arch = "aarch64")]
+            Kind::NeonDot | Kind::Neon => compiled!(vector::Neon),
+            Kind::Portable => compiled!(vector::Portable<8>),
+            #[cfg(test)]
+            Kind::WidePortable => compiled!(vector::Portable<16>),
         }
     }
-    lanes.iter().sum()
 }
 
-/// The lengths are a multiple of 8.
-#[inline(always)]
-pub(super) fn dot(a: &[f32], b: &[f32]) -> f32 {
-    let mut lanes = [0.0; 8];
-    for (a, b) in a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0) {
-        for lane in 0..8 {
-            lanes[lane] += a[lane] * b[lane];
+/// A [`Kernel`] that multiplies bytes too.
+pub(super) trait DotsKernel: Sized {
+    /// # Safety
+    /// As [`Kernel::run_with`].
+    unsafe fn run_with<D: Dots>(self);
+
+    /// # Safety
+    /// As [`Kernel::run`].
+    #[inline(always)]
+    unsafe fn run(self, isa: Isa) {
+        // SAFETY: the caller vouches for the kernel, and `Isa` for the instruction set.
+        unsafe { isa.0.run_dots(self) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_chooses_its_set_or_is_refused() {
+        for isa in Isa::present() {
+            for name in [isa.integer_name().to_owned(), isa.integer_name().to_lowercase().replace(['-', ' '], "")] {
+                assert_eq!(Isa::named(&name).unwrap(), isa);
+            }
+        }
+        for name in Isa::absent().chain(["sse9"]) {
+            let message = Isa::named(name).unwrap_err().to_string();
+            assert!(message.contains(OVERRIDE) && message.contains(name) && message.contains("portable"), "{message}");
         }
     }
-    lanes.iter().sum()
 }

@@ -1,7 +1,8 @@
 //! SANER on the CPU: choosing an image's route, and the low-rank term of its adapter.
 
 use super::conv::PackedConv;
-use super::isa::{Isa, at_least, dot};
+use super::isa::Isa;
+use super::math::{at_least, dot};
 use super::team;
 use crate::container::Tensor;
 use crate::model::graph::{Adapter, Filter, MAX_RANK, Shape, Window};
@@ -42,7 +43,7 @@ pub(super) struct Lora {
 }
 
 impl Lora {
-    pub fn new(adapters: &[Adapter; 2], input: Shape, output: Shape) -> Self {
+    pub fn new(isa: Isa, adapters: &[Adapter; 2], input: Shape, output: Shape) -> Self {
         let narrow = Shape { channels: MAX_RANK, ..input };
         let pack = |weights: &[f32], from: Shape, to: Shape| {
             let filter = Filter {
@@ -50,7 +51,7 @@ impl Lora {
                 window: Window::POINT,
                 groups: 1,
             };
-            PackedConv::new(&[filter], &[from], &vec![0.0; to.channels], None, to)
+            PackedConv::new(isa, &[filter], &[from], &vec![0.0; to.channels], None, to)
         };
         let projections = adapters.each_ref().map(|adapter| {
             let mut down: Vec<_> = adapter.down.values().iter().map(|weight| weight * adapter.scale).collect();
@@ -61,11 +62,11 @@ impl Lora {
     }
 
     /// The routed adapter's term, plus `residual`.
-    pub fn term(&self, isa: Isa, routes: &[f32], input: &[f32], residual: Option<&[f32]>) -> Vec<f32> {
+    pub fn term(&self, routes: &[f32], input: &[f32], residual: Option<&[f32]>) -> Vec<f32> {
         let [down, up] = &self.projections[usize::from(routes[0] == route::FORGET)];
         let (mut narrow, mut term) = (vec![0.0; self.output.pixels() * MAX_RANK], vec![0.0; self.output.len()]);
-        down.run(isa, &[input], None, &mut narrow);
-        up.run(isa, &[&narrow], residual, &mut term);
+        down.run(&[input], None, &mut narrow);
+        up.run(&[&narrow], residual, &mut term);
         term
     }
 }

@@ -1,6 +1,7 @@
 //! Max-pool.
 
-use super::isa::{Isa, at_least};
+use super::isa::Isa;
+use super::math::at_least;
 use super::team;
 use crate::model::graph::{Shape, Window};
 

@@ -6,6 +6,7 @@
 mod activation;
 mod attention;
 mod buffer;
+mod cache;
 mod cfd;
 mod concat;
 mod conv;
@@ -17,8 +18,8 @@ mod head;
 mod input;
 mod integer;
 mod isa;
-mod lanes;
 mod lora;
+mod math;
 mod max_pool;
 mod measure;
 mod non_local;
@@ -42,12 +43,11 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use self::buffer::{AlignedBuffer, LINE, unless_out_of_memory};
-#[cfg(test)]
-pub(super) use self::integer::Dots;
-pub(crate) use self::isa::Isa;
+pub(crate) use self::isa::{Isa, Kernel};
 pub(super) use self::operator::{CpuOperator, float_speed};
 #[cfg(test)]
 pub(super) use self::team::with_whole_team;
+pub(crate) use self::vector::{Vector, prefetch};
 use super::{Backend, Job, SLOTS};
 use crate::error::{Error, Result};
 use crate::model::InputSpec;

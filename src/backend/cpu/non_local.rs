@@ -1,9 +1,9 @@
 //! A non-local block's two products. A pixel of the input is θ, then φ, then g.
 
 use super::isa::Isa;
-use super::lanes::LANES;
 use super::rewrite::for_each_pixel;
 use super::team;
+use super::vector::CHANNEL_STEP;
 
 #[inline(always)]
 fn add_scaled(sums: &mut [f32], factor: f32, values: &[f32]) {
@@ -12,7 +12,7 @@ fn add_scaled(sums: &mut [f32], factor: f32, values: &[f32]) {
 
 pub(super) fn gram(isa: Isa, width: usize, input: &[f32], output: &mut [f32]) {
     let share = ((3 * width) as f32) / input.len() as f32;
-    team::for_each(output.chunks_mut(LANES * width).zip((0..).step_by(LANES)), |(rows, first)| {
+    team::for_each(output.chunks_mut(CHANNEL_STEP * width).zip((0..).step_by(CHANNEL_STEP)), |(rows, first)| {
         rows.fill(0.0);
         isa.vectorise(
             #[inline(always)]

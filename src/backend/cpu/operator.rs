@@ -3,13 +3,14 @@
 use super::buffer::with_scratch;
 use super::conv::PackedConv;
 use super::direct::DirectConv;
+use super::integer::IntegerConv;
 use super::isa::Isa;
 use super::lora::{self, Lora};
 use super::winograd::WinogradConv;
 use super::{attention, cfd, concat, depthwise, head, integer, max_pool, non_local, rescale, spatial_mask, tokens};
 use crate::plan::{Operator, Step, Value};
 
-pub(super) type Run = dyn Fn(&[&[f32]], &mut [f32], usize) + Send + Sync;
+type Run = dyn Fn(&[&[f32]], &mut [f32], usize) + Send + Sync;
 
 /// A step that is ready to run on one image.
 pub(crate) struct CpuOperator(Box<Run>);
@@ -24,27 +25,31 @@ impl CpuOperator {
         let (from, to) = (step.inputs[0].shape, step.output.shape);
         let shapes: Vec<_> = step.inputs.iter().map(|input| input.shape).collect();
         let run: Box<Run> = match step.operator.clone() {
-            Operator::IntegerConv(conv) => return Self(integer::conv(isa, &conv, step)),
+            Operator::IntegerConv(conv) => {
+                let packed = IntegerConv::new(isa, &conv, step);
+                return Self(Box::new(move |inputs, output, _| packed.run(inputs, output)));
+            }
             Operator::Round => {
                 let levels = step.output.levels.expect("its output is in 8 bits");
                 return Self(Box::new(move |inputs, output, _| integer::round(isa, levels, inputs[0], output)));
             }
             Operator::Conv(conv) if WinogradConv::suits(&conv, from) => {
-                let packed = WinogradConv::new(&conv, from, isa);
-                Box::new(move |inputs, output, _| packed.run(isa, inputs, output))
+                let packed = WinogradConv::new(isa, &conv, from);
+                Box::new(move |inputs, output, _| packed.run(inputs, output))
             }
             Operator::Conv(conv) if DirectConv::suits(&conv, from) => {
-                let (packed, extra) = (DirectConv::new(&conv, &shapes, to), conv.extra_inputs());
-                Box::new(move |inputs, output, _| packed.run(isa, inputs, extra.residual(inputs), output))
+                let (packed, extra) = (DirectConv::new(isa, &conv, &shapes, to), conv.extra_inputs());
+                Box::new(move |inputs, output, _| packed.run(inputs, extra.residual(inputs), output))
             }
             Operator::Conv(conv) => {
-                let packed = PackedConv::new(&conv.filters, &shapes, &conv.bias, conv.activation.as_ref(), to);
-                let (extra, lora) = (conv.extra_inputs(), conv.adapters.map(|adapters| Lora::new(&adapters, from, to)));
+                let packed = PackedConv::new(isa, &conv.filters, &shapes, &conv.bias, conv.activation.as_ref(), to);
+                let (extra, lora) =
+                    (conv.extra_inputs(), conv.adapters.map(|adapters| Lora::new(isa, &adapters, from, to)));
                 Box::new(move |inputs, output, _| {
                     let residual = extra.residual(inputs);
                     let adapted = lora.as_ref().zip(extra.routes(inputs));
-                    let addend = adapted.map(|(lora, routes)| lora.term(isa, routes, inputs[0], residual));
-                    packed.run(isa, inputs, addend.as_deref().or(residual), output);
+                    let addend = adapted.map(|(lora, routes)| lora.term(routes, inputs[0], residual));
+                    packed.run(inputs, addend.as_deref().or(residual), output);
                 })
             }
             Operator::Tokens(offsets) => {

@@ -6,12 +6,12 @@ use std::time::Instant;
 
 use rayon::ThreadPool;
 
-use super::Isa;
-use super::vector::{Kernel, LANES, Vector};
+use super::isa::{Isa, Kernel};
+use super::vector::{MOST_LANES, Vector};
 use crate::backend::measure::{Peak, highest_rate};
 
-/// Enough independent sums to hide a product's latency, and few enough for the registers.
-const SUMS: usize = 12;
+/// No tile has more. Its sums are enough to hide a product's latency, and few enough for the registers.
+const MOST_SUMS: usize = 24;
 /// Over all threads. It is more than a cache holds.
 const COPIED_BYTES: usize = 256 << 20;
 
@@ -20,17 +20,19 @@ struct Products {
 }
 
 impl Kernel for Products {
+    type Output = ();
+
     #[inline(always)]
-    unsafe fn run_with<V: Vector>(&self) {
+    unsafe fn run_with<V: Vector>(self) {
         // SAFETY: the caller vouches for the instruction set, and `kept` has room for a vector.
         unsafe {
-            let (factor, mut kept) = (V::splat(black_box(1e-3)), [0.0; LANES]);
-            let mut sums = [factor; SUMS];
-            for sum in &mut sums {
+            let (factor, mut kept) = (V::splat(black_box(1e-3)), [0.0; MOST_LANES]);
+            let sums = &mut [factor; MOST_SUMS][..V::TILE.registers()];
+            for sum in &mut *sums {
                 *sum = V::splat(black_box(0.0));
             }
             for _ in 0..self.rounds {
-                for sum in &mut sums {
+                for sum in &mut *sums {
                     *sum = factor.mul_add(factor, *sum);
                 }
             }
@@ -61,5 +63,8 @@ pub(super) fn measure(pool: &ThreadPool, isa: Isa) -> Peak {
     };
     // SAFETY: the kernel has no conditions of its own.
     let multiply = |_, rounds| unsafe { Products { rounds }.run(isa) };
-    Peak { flops_per_second: rate(2 * SUMS * LANES, &multiply), bytes_per_second: rate(2 * half, &copy) }
+    Peak {
+        flops_per_second: rate(2 * isa.tile().registers() * isa.tile().lanes, &multiply),
+        bytes_per_second: rate(2 * half, &copy),
+    }
 }

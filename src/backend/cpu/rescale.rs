@@ -1,7 +1,8 @@
 //! Instance norm and channel gates. Each measures a line for every channel, and one pass applies it.
 
 use super::activation::Epilogue;
-use super::isa::{Isa, at_least, sigmoid};
+use super::isa::Isa;
+use super::math::{at_least, sigmoid};
 use super::rewrite::{for_each_pixel, long_row};
 use super::statistics::{Moments, excite, means, measure_as_it_is};
 use crate::model::graph::{Activation, Gate, IMAGE_CHANNELS, InstanceNorm};

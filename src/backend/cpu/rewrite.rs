@@ -2,7 +2,7 @@
 
 use super::isa::Isa;
 use super::team;
-use super::vector::LANES;
+use super::vector::MOST_LANES;
 
 /// Values in one task of a pass that rewrites a map.
 const TASK_VALUES: usize = 16_384;
@@ -12,7 +12,7 @@ const LONG_ROW: usize = 256;
 
 /// The length of enough whole pixels to make a long loop of whole vectors.
 pub(super) fn long_row(channels: usize) -> usize {
-    LONG_ROW.next_multiple_of(if channels.is_multiple_of(LANES) { channels } else { channels * LANES })
+    LONG_ROW.next_multiple_of(channels * (MOST_LANES >> channels.trailing_zeros().min(MOST_LANES.ilog2())))
 }
 
 /// Calls `write(offset, pixel)` for every pixel of `output`, in parallel and vectorised. If `channels` is a

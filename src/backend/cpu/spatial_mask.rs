@@ -1,6 +1,7 @@
 //! The spatial + channel masks.
 
-use super::isa::{Isa, at_least, sigmoid};
+use super::isa::Isa;
+use super::math::{at_least, sigmoid};
 use super::rewrite::for_each_pixel;
 use crate::model::graph::{SPATIAL_KERNEL, Shape, SpatialGate};
 use crate::plan::table;

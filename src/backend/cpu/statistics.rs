@@ -1,7 +1,8 @@
 //! What several operators learn of a map's channels: their moments, and the gates that their means open.
 
 use super::activation;
-use super::isa::{Isa, at_least, dot, hard_sigmoid, sigmoid};
+use super::isa::Isa;
+use super::math::{at_least, dot, hard_sigmoid, sigmoid};
 use super::rewrite::long_row;
 use super::team;
 use crate::model::graph::Excitation;

@@ -1,6 +1,7 @@
 //! A transformer's token-by-token operators.
 
-use super::isa::{Isa, sum_of};
+use super::isa::Isa;
+use super::math::sum_of;
 use super::rewrite::for_each_pixel;
 use crate::model::graph::{Affine, Tokens};
 

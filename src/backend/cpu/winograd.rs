@@ -9,26 +9,26 @@ use rayon::prelude::*;
 
 use super::activation::{Block, Epilogue};
 use super::buffer::{AlignedBuffer, LINE, SharedOutput, with_scratch};
-use super::gemm::{self, PANEL, ROW_PITCH, Strip, TILE_ROWS};
-use super::isa::Isa;
-use super::lanes::{LANES, Lanes};
-use super::team;
-use super::vector::Kernel;
+use super::gemm::{self, COMMON_COLUMNS, COMMON_ROWS, ROW_PITCH, Strip};
+use super::isa::{Isa, Kernel};
+use super::team::{self, Tasks};
+use super::vector::{CHANNEL_STEP, MOST_LANES, Vector};
 use super::winograd_transform::{self as transform, PATCH, SPAN};
 use crate::model::graph::{Shape, Window};
 use crate::plan::Conv;
 
 const POINTS: usize = SPAN * SPAN;
 /// Patches in a task. With fewer than this in all, reading four times the weights costs more than the products save.
-const BLOCK: usize = 2 * TILE_ROWS;
+const BLOCK: usize = COMMON_ROWS;
 /// Output channels whose sums are finished together. The pitch of the sums is an odd number of lines.
-const GROUP: usize = 4 * PANEL;
+const GROUP: usize = COMMON_COLUMNS;
 const SUMS_PITCH: usize = GROUP + LINE;
 const SUMS_LEN: usize = POINTS * BLOCK * SUMS_PITCH;
 const POINT_LEN: usize = BLOCK * ROW_PITCH;
 
 pub(super) struct WinogradConv {
-    /// `[group][point][pass][panel][k][PANEL]`, which is the order that they are read in.
+    isa: Isa,
+    /// `[group][point][pass][panel][k][column]`, which is the order that they are read in.
     weights: AlignedBuffer,
     /// Stretches of the input channels.
     passes: Vec<Range<usize>>,
@@ -46,165 +46,200 @@ impl WinogradConv {
         let is_lone_3x3 = matches!(&conv.filters[..], [filter] if filter.window == Window::THREE_BY_THREE);
         // It multiplies the zeros between groups too, and with more groups that costs more than it saves.
         let is_dense = conv.filters[0].groups <= 2;
-        is_lone_3x3 && is_dense && from.channels.is_multiple_of(LANES) && patches_of(from) >= BLOCK
+        is_lone_3x3 && is_dense && from.channels.is_multiple_of(CHANNEL_STEP) && patches_of(from) >= BLOCK
     }
 
-    pub fn new(conv: &Conv, from: Shape, isa: Isa) -> Self {
+    pub fn new(isa: Isa, conv: &Conv, from: Shape) -> Self {
         let passes = gemm::passes(from.channels);
-        let mut weights = AlignedBuffer::zeroed(POINTS * from.channels * conv.bias.len().next_multiple_of(PANEL));
+        let mut weights =
+            AlignedBuffer::zeroed(POINTS * from.channels * conv.bias.len().next_multiple_of(isa.tile().columns()));
         let filters = AlignedBuffer::values_of(&conv.filters[0].spread_over(from.channels).weight);
         let groups =
             weights.par_chunks_mut(POINTS * from.channels * GROUP).zip(filters.par_chunks(GROUP * from.channels * 9));
         groups.for_each(|(packed, filters)| {
-            isa.vectorise(
-                #[inline(always)]
-                || pack_group(filters.as_chunks().0, from.channels, &passes, packed),
-            );
+            // SAFETY: it has no conditions.
+            unsafe {
+                PackGroup { filters: filters.as_chunks().0, channels: from.channels, passes: &passes, packed }.run(isa)
+            };
         });
-        Self { weights, passes, bias: conv.bias.clone(), epilogue: Epilogue::new(conv.activation.as_ref()), from }
+        Self { isa, weights, passes, bias: conv.bias.clone(), epilogue: Epilogue::new(conv.activation.as_ref()), from }
     }
 
-    pub fn run(&self, isa: Isa, inputs: &[&[f32]], output: &mut [f32]) {
+    pub fn run(&self, inputs: &[&[f32]], output: &mut [f32]) {
         let (patches, groups) = (patches_of(self.from), self.bias.len().div_ceil(GROUP));
-        assert_eq!(output.len(), self.from.pixels() * self.bias.len());
+        assert!(inputs[0].len() == self.from.len() && output.len() == self.from.pixels() * self.bias.len());
+        assert!(inputs[1..].iter().all(|residual| residual.len() == output.len()));
         let output = SharedOutput::new(output);
         team::for_each_block(patches.div_ceil(BLOCK), groups, |block, groups| {
             let patches = block * BLOCK..patches.min((block + 1) * BLOCK);
             with_scratch(SUMS_LEN + self.passes.len() * POINTS * POINT_LEN, |scratch| {
-                let (sums, points) = scratch.split_at_mut(SUMS_LEN);
-                isa.vectorise(
-                    #[inline(always)]
-                    || {
-                        self.transform_input(inputs[0], patches.clone(), points);
-                        for group in groups {
-                            self.multiply(isa, group, patches.len(), points, sums);
-                            // SAFETY: the length was asserted above, and no other task has these patches and group.
-                            unsafe { self.finish(isa, group, patches.clone(), sums, inputs.get(1).copied(), &output) };
-                        }
-                    },
-                );
+                // SAFETY: the lengths were asserted above, and no other task has these patches and groups.
+                unsafe { Patches { conv: self, inputs, output: &output, patches, groups, scratch }.run(self.isa) };
             });
         });
     }
 
-    /// The index of the pixel `offset` from a patch's corner, unless that is outside the map.
+    /// The index of each pixel in a square that starts `margin` before a patch's corner, unless it is outside the map.
     #[inline(always)]
-    fn pixel(&self, patch: usize, down: isize, across: isize) -> Option<usize> {
+    fn pixels_of<const SIDE: usize, const COUNT: usize>(&self, patch: usize, margin: usize) -> [Option<usize>; COUNT] {
         let patches_across = self.from.width.div_ceil(PATCH);
-        let y = (patch / patches_across * PATCH).wrapping_add_signed(down);
-        let x = (patch % patches_across * PATCH).wrapping_add_signed(across);
-        (y < self.from.height && x < self.from.width).then(|| y * self.from.width + x)
-    }
-
-    /// Fills `points` as `[pass][point][patch][ROW_PITCH]`.
-    #[inline(always)]
-    fn transform_input(&self, input: &[f32], patches: Range<usize>, points: &mut [f32]) {
-        const PADDING: [f32; gemm::MAX_DEPTH] = [0.0; gemm::MAX_DEPTH];
-        for (pass, points) in self.passes.iter().zip(points.chunks_exact_mut(POINTS * POINT_LEN)) {
-            for (row, patch) in patches.clone().enumerate() {
-                let pixels: [&[[f32; LANES]]; POINTS] = std::array::from_fn(|i| {
-                    let pixel = self.pixel(patch, (i / SPAN) as isize - 1, (i % SPAN) as isize - 1);
-                    pixel.map_or(&PADDING[..], |pixel| &input[pixel * self.from.channels..][pass.clone()]).as_chunks().0
-                });
-                for chunk in 0..pass.len() / LANES {
-                    let target = &mut points[row * ROW_PITCH + chunk * LANES..][..(POINTS - 1) * POINT_LEN + LANES];
-                    transform::input(
-                        #[inline(always)]
-                        |y, x| Lanes(pixels[y * SPAN + x][chunk]),
-                        #[inline(always)]
-                        |y, x, value| value.store(&mut target[(y * SPAN + x) * POINT_LEN..]),
-                    );
-                }
-            }
-        }
+        let (top, left) = (patch / patches_across * PATCH, patch % patches_across * PATCH);
+        std::array::from_fn(|i| {
+            let (y, x) = ((top + i / SIDE).wrapping_sub(margin), (left + i % SIDE).wrapping_sub(margin));
+            (y < self.from.height && x < self.from.width).then(|| y * self.from.width + x)
+        })
     }
 
     fn channels_of(&self, group: usize) -> Range<usize> {
         group * GROUP..self.bias.len().min((group + 1) * GROUP)
     }
 
-    /// Fills `sums` as `[point][patch][SUMS_PITCH]`.
-    fn multiply(&self, isa: Isa, group: usize, patches: usize, points: &[f32], sums: &mut [f32]) {
-        let mut weights = &self.weights[group * POINTS * self.from.channels * GROUP..];
-        for (point, sums) in sums.chunks_exact_mut(BLOCK * SUMS_PITCH).enumerate() {
-            for (index, pass) in self.passes.iter().enumerate() {
-                for column in (0..self.channels_of(group).len()).step_by(PANEL) {
-                    let panel;
-                    (panel, weights) = weights.split_at(pass.len() * PANEL);
-                    let (a, output) = (&points[(index * POINTS + point) * POINT_LEN..], sums[column..].as_mut_ptr());
-                    let strip = Strip {
-                        addend: if index == 0 { std::ptr::null() } else { output },
-                        upcoming: weights.as_ptr(),
-                        ..Strip::plain(a, panel, output, SUMS_PITCH, patches)
-                    };
-                    // SAFETY: `sums` is this thread's, and has BLOCK rows of at least GROUP columns.
-                    unsafe { strip.run(isa) };
+    /// Fills `points` as `[pass][point][patch][ROW_PITCH]`.
+    ///
+    /// # Safety
+    /// The processor must have `V`'s instruction set.
+    #[inline(always)]
+    unsafe fn transform_input<V: Vector>(&self, input: &[f32], patches: Range<usize>, points: &mut [f32]) {
+        static PADDING: [f32; gemm::MAX_DEPTH] = [0.0; gemm::MAX_DEPTH];
+        for (pass, points) in self.passes.iter().zip(points.chunks_exact_mut(POINTS * POINT_LEN)) {
+            for (row, patch) in (0..BLOCK).zip(patches.clone()) {
+                let pixels: [_; POINTS] = self.pixels_of::<SPAN, POINTS>(patch, 1).map(|pixel| {
+                    pixel
+                        .map_or(&PADDING[..pass.len()], |pixel| &input[pixel * self.from.channels..][pass.clone()])
+                        .as_ptr()
+                });
+                for channel in (0..pass.len()).step_by(V::LANES) {
+                    let target = points[row * ROW_PITCH + channel..].as_mut_ptr();
+                    transform::input(
+                        #[inline(always)]
+                        // SAFETY: every pixel has the pass's channels.
+                        |y, x| unsafe { V::load_up_to(pixels[y * SPAN + x].add(channel), pass.len() - channel) },
+                        #[inline(always)]
+                        // SAFETY: each point has BLOCK rows, and a row has room for whole vectors.
+                        |y, x, value| unsafe { value.store(target.add((y * SPAN + x) * POINT_LEN)) },
+                    );
                 }
             }
         }
     }
 
-    /// # Safety
-    /// `output` must be the whole map, and no other thread may use this group's channels of these patches.
-    #[inline(always)]
-    unsafe fn finish(
-        &self,
-        isa: Isa,
-        group: usize,
-        patches: Range<usize>,
-        sums: &[f32],
-        residual: Option<&[f32]>,
-        output: &SharedOutput,
-    ) {
-        for (row, patch) in patches.enumerate() {
-            let pixels: [_; PATCH * PATCH] =
-                std::array::from_fn(|i| self.pixel(patch, (i / PATCH) as isize, (i % PATCH) as isize));
-            for channel in self.channels_of(group).step_by(LANES) {
-                let sums = &sums[row * SUMS_PITCH + channel % GROUP..][..(POINTS - 1) * BLOCK * SUMS_PITCH + LANES];
-                let bias = Lanes::load(&self.bias[channel..]);
-                transform::output(
-                    #[inline(always)]
-                    |y, x| Lanes::load(&sums[(y * SPAN + x) * BLOCK * SUMS_PITCH..]),
-                    #[inline(always)]
-                    |y, x, mut value| {
-                        let Some(pixel) = pixels[y * PATCH + x] else { return };
-                        let offset = pixel * self.bias.len() + channel;
-                        if let Some(residual) = residual {
-                            value = value + Lanes::load(&residual[offset..]);
-                        }
-                        let finished = (value + bias).at_least(self.epilogue.floor);
-                        // SAFETY: the pixel is inside the map, and the channels are the caller's.
-                        unsafe { output.at(offset).cast::<[f32; LANES]>().write(finished.0) };
-                    },
-                );
-            }
-            for line in pixels.as_chunks::<PATCH>().0 {
-                let (Some(first), channels) = (line[0], self.channels_of(group)) else { break };
-                let (corner, pitch) = (output.at(first * self.bias.len() + channels.start), self.bias.len());
-                let block = Block { corner, pitch, pixels: line.iter().flatten().count(), channels };
-                // SAFETY: as above.
-                unsafe { self.epilogue.finish_block(isa, block) };
+    /// Fills `sums` as `[point][patch][SUMS_PITCH]`.
+    fn multiply(&self, group: usize, patches: usize, points: &[f32], sums: &mut [f32]) {
+        let (mut weights, columns) =
+            (&self.weights[group * POINTS * self.from.channels * GROUP..], self.isa.tile().columns());
+        for (point, sums) in sums.chunks_exact_mut(BLOCK * SUMS_PITCH).enumerate() {
+            for (index, pass) in self.passes.iter().enumerate() {
+                for column in (0..self.channels_of(group).len()).step_by(columns) {
+                    let panel;
+                    (panel, weights) = weights.split_at(pass.len() * columns);
+                    let (a, output) = (&points[(index * POINTS + point) * POINT_LEN..], sums[column..].as_mut_ptr());
+                    let strip = Strip {
+                        addend: (index > 0).then_some(output),
+                        upcoming: Some(weights.as_ptr()),
+                        ..Strip::plain(a, panel, output, SUMS_PITCH, patches, columns)
+                    };
+                    // SAFETY: `sums` is this thread's, and has BLOCK rows of at least GROUP columns.
+                    unsafe { strip.run(self.isa) };
+                }
             }
         }
     }
 }
 
-/// Transforms one group's `[out][in]` filters into `[point][pass][panel][k][PANEL]`.
-#[inline(always)]
-fn pack_group(filters: &[[f32; 9]], channels: usize, passes: &[Range<usize>], packed: &mut [f32]) {
-    let point_len = packed.len() / POINTS;
-    for pass in passes {
-        for (panel, filters) in filters.chunks(PANEL * channels).enumerate() {
-            for k in 0..pass.len() {
-                let start = pass.start * point_len / channels + (panel * pass.len() + k) * PANEL;
-                for (half, filters) in filters.chunks_exact(LANES * channels).enumerate() {
-                    let of_lane: [_; LANES] = std::array::from_fn(|lane| filters[lane * channels + pass.start + k]);
-                    transform::filter(
+/// Some patches, and the groups of their output channels that a thread draws.
+struct Patches<'a> {
+    conv: &'a WinogradConv,
+    inputs: &'a [&'a [f32]],
+    output: &'a SharedOutput<'a>,
+    patches: Range<usize>,
+    groups: Tasks<'a>,
+    scratch: &'a mut [f32],
+}
+
+impl Kernel for Patches<'_> {
+    type Output = ();
+
+    /// # Safety
+    /// `output`, and any residual, must be the whole map. No other thread may use these groups of these patches.
+    #[inline(always)]
+    unsafe fn run_with<V: Vector>(self) {
+        let Self { conv, inputs, output, patches, groups, scratch } = self;
+        let ((sums, points), residual) = (scratch.split_at_mut(SUMS_LEN), inputs.get(1).map(|map| map.as_ptr()));
+        // SAFETY: the caller's promise.
+        unsafe { conv.transform_input::<V>(inputs[0], patches.clone(), points) };
+        for group in groups {
+            conv.multiply(group, patches.len(), points, sums);
+            for (row, patch) in (0..BLOCK).zip(patches.clone()) {
+                let (pixels, channels) =
+                    (conv.pixels_of::<PATCH, { PATCH * PATCH }>(patch, 0), conv.channels_of(group));
+                for channel in channels.clone().step_by(V::LANES) {
+                    let (sums, left) = (sums[row * SUMS_PITCH + channel % GROUP..].as_ptr(), channels.end - channel);
+                    // SAFETY: `left` channels of the bias remain.
+                    let bias = unsafe { V::load_up_to(conv.bias.as_ptr().add(channel), left) };
+                    transform::output(
                         #[inline(always)]
-                        |y, x| Lanes(std::array::from_fn(|lane| of_lane[lane][3 * y + x])),
+                        // SAFETY: each point has BLOCK rows, and a row has whole vectors.
+                        |y, x| unsafe { V::load(sums.add((y * SPAN + x) * BLOCK * SUMS_PITCH)) },
                         #[inline(always)]
-                        |y, x, value| value.store(&mut packed[(y * SPAN + x) * point_len + start + half * LANES..]),
+                        |y, x, value| {
+                            let Some(pixel) = pixels[y * PATCH + x] else { return };
+                            let at = pixel * conv.bias.len() + channel;
+                            // SAFETY: the pixel is inside the map, and the channels are the caller's.
+                            unsafe { value.add(bias).finish(residual, conv.epilogue.floor, output.at(0), at, left) };
+                        },
                     );
+                }
+                for line in pixels.as_chunks::<PATCH>().0 {
+                    let (Some(first), pitch) = (line[0], conv.bias.len()) else { break };
+                    let (corner, pixels) = (output.at(first * pitch + channels.start), line.iter().flatten().count());
+                    // SAFETY: as above.
+                    unsafe {
+                        conv.epilogue
+                            .finish_block(conv.isa, Block { corner, pitch, pixels, channels: channels.clone() })
+                    };
+                }
+            }
+        }
+    }
+}
+
+/// Transforms one group's `[out][in]` filters into `[point][pass][panel][k][column]`.
+struct PackGroup<'a> {
+    filters: &'a [[f32; 9]],
+    channels: usize,
+    passes: &'a [Range<usize>],
+    packed: &'a mut [f32],
+}
+
+impl Kernel for PackGroup<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    unsafe fn run_with<V: Vector>(self) {
+        let Self { filters, channels, passes, packed } = self;
+        let (point_len, columns) = (packed.len() / POINTS, V::TILE.columns());
+        for pass in passes {
+            for (panel, filters) in filters.chunks(columns * channels).enumerate() {
+                for k in 0..pass.len() {
+                    let start = pass.start * point_len / channels + (panel * pass.len() + k) * columns;
+                    for (vector, filters) in filters.chunks(V::LANES * channels).enumerate() {
+                        let mut taps = [[0.0; MOST_LANES]; 9];
+                        for (lane, filter) in filters[pass.start + k..].iter().step_by(channels).enumerate() {
+                            taps.iter_mut().zip(filter).for_each(|(tap, &weight)| tap[lane] = weight);
+                        }
+                        transform::filter(
+                            #[inline(always)]
+                            // SAFETY: the caller vouches for the instruction set, and a tap fills any vector.
+                            |y, x| unsafe { V::load(taps[3 * y + x].as_ptr()) },
+                            #[inline(always)]
+                            |y, x, value| {
+                                let target =
+                                    &mut packed[(y * SPAN + x) * point_len + start + vector * V::LANES..][..V::LANES];
+                                // SAFETY: it has a vector's length.
+                                unsafe { value.store(target.as_mut_ptr()) }
+                            },
+                        );
+                    }
                 }
             }
         }

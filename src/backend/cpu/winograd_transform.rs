@@ -1,8 +1,8 @@
-//! The three transforms of F(4×4, 3×3), on eight channels at a time.
+//! The three transforms of F(4×4, 3×3), on a vector of channels at a time.
 //!
 //! They interpolate at 0, ±A, ±B and infinity. These points lose several times less precision than ±1 and ±2.
 
-use super::lanes::Lanes;
+use super::vector::Vector;
 
 /// The side of a patch of output, and of the input that it needs.
 pub(super) const PATCH: usize = 4;
@@ -15,14 +15,15 @@ const BB: f32 = B * B;
 
 /// Applies a transform of one axis to the columns, then to the rows.
 #[inline(always)]
-fn on_both_axes<const FROM: usize, const TO: usize>(
-    axis: impl Fn([Lanes; FROM]) -> [Lanes; TO],
-    read: impl Fn(usize, usize) -> Lanes,
-    mut write: impl FnMut(usize, usize, Lanes),
+fn on_both_axes<V: Vector, const FROM: usize, const TO: usize>(
+    axis: impl Fn([V; FROM]) -> [V; TO],
+    read: impl Fn(usize, usize) -> V,
+    mut write: impl FnMut(usize, usize, V),
 ) {
-    let mut rows = [[Lanes::default(); FROM]; TO];
+    let zero = read(0, 0).filled(0.0);
+    let mut rows = [[zero; FROM]; TO];
     for x in 0..FROM {
-        let mut column = [Lanes::default(); FROM];
+        let mut column = [zero; FROM];
         for (y, value) in column.iter_mut().enumerate() {
             *value = read(y, x);
         }
@@ -38,15 +39,22 @@ fn on_both_axes<const FROM: usize, const TO: usize>(
 }
 
 #[inline(always)]
-pub(super) fn input(read: impl Fn(usize, usize) -> Lanes, write: impl FnMut(usize, usize, Lanes)) {
+pub(super) fn input<V: Vector>(read: impl Fn(usize, usize) -> V, write: impl FnMut(usize, usize, V)) {
     on_both_axes(
         #[inline(always)]
-        |d: [Lanes; SPAN]| {
-            let (even_a, odd_a) = (d[4] - d[2] * BB, (d[3] - d[1] * BB) * A);
-            let (even_b, odd_b) = (d[4] - d[2] * AA, (d[3] - d[1] * AA) * B);
-            let at_zero = d[0] * (AA * BB) - d[2] * (AA + BB) + d[4];
-            let at_infinity = d[1] * (AA * BB) - d[3] * (AA + BB) + d[5];
-            [at_zero, even_a + odd_a, even_a - odd_a, even_b + odd_b, even_b - odd_b, at_infinity]
+        |d: [V; SPAN]| {
+            let (even_a, odd_a) = (d[4].plus(-BB, d[2]), d[3].plus(-BB, d[1]));
+            let (even_b, odd_b) = (d[4].plus(-AA, d[2]), d[3].plus(-AA, d[1]));
+            let (at_zero, at_infinity) =
+                (even_a.plus(-AA, d[2].plus(-BB, d[0])), d[5].plus(-BB, d[3]).plus(-AA, odd_a));
+            [
+                at_zero,
+                even_a.plus(A, odd_a),
+                even_a.plus(-A, odd_a),
+                even_b.plus(B, odd_b),
+                even_b.plus(-B, odd_b),
+                at_infinity,
+            ]
         },
         read,
         write,
@@ -54,15 +62,22 @@ pub(super) fn input(read: impl Fn(usize, usize) -> Lanes, write: impl FnMut(usiz
 }
 
 #[inline(always)]
-pub(super) fn filter(read: impl Fn(usize, usize) -> Lanes, write: impl FnMut(usize, usize, Lanes)) {
+pub(super) fn filter<V: Vector>(read: impl Fn(usize, usize) -> V, write: impl FnMut(usize, usize, V)) {
     const AT_A: f32 = 1.0 / (2.0 * AA * (AA - BB));
     const AT_B: f32 = 1.0 / (2.0 * BB * (BB - AA));
     on_both_axes(
         #[inline(always)]
-        |g: [Lanes; 3]| {
-            let (even_a, odd_a) = ((g[0] + g[2] * AA) * AT_A, g[1] * (A * AT_A));
-            let (even_b, odd_b) = ((g[0] + g[2] * BB) * AT_B, g[1] * (B * AT_B));
-            [g[0] * (AA * BB).recip(), even_a + odd_a, even_a - odd_a, even_b + odd_b, even_b - odd_b, g[2]]
+        |g: [V; 3]| {
+            let (even_a, even_b) = (g[0].plus(AA, g[2]).times(AT_A), g[0].plus(BB, g[2]).times(AT_B));
+            let (odd_a, odd_b) = (g[1].times(A * AT_A), g[1].times(B * AT_B));
+            [
+                g[0].times((AA * BB).recip()),
+                even_a.add(odd_a),
+                even_a.sub(odd_a),
+                even_b.add(odd_b),
+                even_b.sub(odd_b),
+                g[2],
+            ]
         },
         read,
         write,
@@ -70,13 +85,13 @@ pub(super) fn filter(read: impl Fn(usize, usize) -> Lanes, write: impl FnMut(usi
 }
 
 #[inline(always)]
-pub(super) fn output(read: impl Fn(usize, usize) -> Lanes, write: impl FnMut(usize, usize, Lanes)) {
+pub(super) fn output<V: Vector>(read: impl Fn(usize, usize) -> V, write: impl FnMut(usize, usize, V)) {
     on_both_axes(
         #[inline(always)]
-        |m: [Lanes; SPAN]| {
-            let (even_a, odd_a, even_b, odd_b) = (m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]);
-            let last = odd_a * (AA * A) + odd_b * (BB * B) + m[5];
-            [m[0] + even_a + even_b, odd_a * A + odd_b * B, even_a * AA + even_b * BB, last]
+        |m: [V; SPAN]| {
+            let (even_a, odd_a, even_b, odd_b) = (m[1].add(m[2]), m[1].sub(m[2]), m[3].add(m[4]), m[3].sub(m[4]));
+            let last = m[5].plus(AA * A, odd_a).plus(BB * B, odd_b);
+            [m[0].add(even_a).add(even_b), odd_a.times(A).plus(B, odd_b), even_a.times(AA).plus(BB, even_b), last]
         },
         read,
         write,

@@ -5,8 +5,10 @@ mod cuda;
 mod reference;
 mod resize;
 
+use std::io::Write;
+
 use self::cases::{BATCH, Case, DOMAIN_ROWS};
-use super::cpu::{CpuOperator, Dots, Isa, with_whole_team};
+use super::cpu::{CpuOperator, Isa, with_whole_team};
 use crate::model::graph::Activation;
 use crate::plan::{Operator, Step};
 
@@ -67,28 +69,22 @@ fn assert_none(failures: &[String]) {
     assert!(failures.is_empty(), "{} cases fail:\n{}", failures.len(), failures.join("\n"));
 }
 
+/// What `check` finds on each instruction set that the processor has.
+fn on_every_set(check: impl Fn(Isa) -> Vec<String>) -> Vec<String> {
+    Isa::present()
+        .flat_map(|isa| check(isa).into_iter().map(move |failure| format!("{}: {failure}", isa.integer_name())))
+        .collect()
+}
+
 #[test]
 fn cpu_operators_match_the_reference() {
-    assert_eq!(Isa::detect().name() == "NEON", cfg!(target_arch = "aarch64"));
-    assert_none(&cpu_failures(&cases::all(), Isa::detect()));
-}
-
-#[test]
-fn portable_operators_match_the_reference() {
-    assert_none(&cpu_failures(&cases::all(), Isa::PORTABLE));
-}
-
-#[test]
-fn every_way_to_multiply_bytes_gives_exactly_the_plain_loop() {
-    for isa in Isa::available() {
-        assert_none(&cpu_failures(&cases::integer_convs(), isa));
+    assert_eq!(Isa::present().any(|isa| isa.name() == "NEON"), cfg!(target_arch = "aarch64"));
+    for name in Isa::absent() {
+        // The harness hides what `eprintln` prints in a test that passes.
+        writeln!(std::io::stderr(), "NOT RUN: the {name} operators, since this processor lacks that set").unwrap();
     }
-    // Not through `eprintln!`, whose output a passing test hides.
-    for (dots, is_present) in Dots::all() {
-        let outcome = if is_present { "ran" } else { "was NOT RUN: this processor lacks it" };
-        std::io::Write::write_all(&mut std::io::stderr(), format!("8 bits by {} {outcome}\n", dots.name()).as_bytes())
-            .unwrap();
-    }
+    let cases = cases::all();
+    assert_none(&on_every_set(|isa| cpu_failures(&cases, isa)));
 }
 
 #[test]
@@ -106,8 +102,9 @@ fn rounded_weights_give_nearly_what_float_weights_give() {
 fn cpu_operators_give_the_same_bits_on_many_threads() {
     // One thread is a team too, since only a team's members flush subnormals.
     let [one, many] = [1, 7].map(|threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap());
-    let differs = |case: &Case| {
-        let operator = CpuOperator::new(&case.step, Isa::detect());
+    let cases = cases::all();
+    let differs = |case: &Case, isa| {
+        let operator = CpuOperator::new(&case.step, isa);
         let bits_on = |pool| {
             let mut values = Vec::new();
             with_whole_team(pool, || values.extend((0..BATCH).flat_map(|image| cpu_result(&operator, case, image))));
@@ -115,7 +112,9 @@ fn cpu_operators_give_the_same_bits_on_many_threads() {
         };
         bits_on(&one) != bits_on(&many)
     };
-    assert_none(&cases::all().into_iter().filter(differs).map(|case| case.step.node).collect::<Vec<_>>());
+    assert_none(&on_every_set(|isa| {
+        cases.iter().filter(|case| differs(case, isa)).map(|case| case.step.node.clone()).collect()
+    }));
 }
 
 /// A product with one of the zeros between groups would carry the NaN across.
@@ -125,13 +124,13 @@ fn cpu_convolutions_do_not_read_distant_groups() {
         |case: &Case| matches!(&case.step.operator, Operator::Conv(conv) if conv.filters[0].groups >= 8);
     let mut case = cases::all().into_iter().find(has_many_groups).unwrap();
     case.inputs[0][0] = f32::NAN;
-    let output = cpu_result(&CpuOperator::new(&case.step, Isa::detect()), &case, 0);
-    assert!(output[0].is_nan() && output[case.step.output.shape.channels - 1].is_finite());
+    for isa in Isa::present() {
+        let output = cpu_result(&CpuOperator::new(&case.step, isa), &case, 0);
+        assert!(output[0].is_nan() && output[case.step.output.shape.channels - 1].is_finite(), "{}", isa.name());
+    }
 }
 
 #[test]
 fn cpu_operators_pass_an_overflow_on() {
-    for isa in [Isa::detect(), Isa::PORTABLE] {
-        assert_none(&cpu_failures(&cases::with_overflow(), isa));
-    }
+    assert_none(&on_every_set(|isa| cpu_failures(&cases::with_overflow(), isa)));
 }

@@ -3,14 +3,14 @@
 //! Tiles of fused multiply-adds estimate every score, and the few that could be among the best are worked out again by
 //! [`similarity`]. So a ranking does not depend on the processor, the threads or the other queries.
 
-#[cfg(target_arch = "x86_64")]
-mod avx2;
+mod tile;
 
 use rayon::prelude::*;
 
+use self::tile::{Blocks, COMMON_QUERIES};
+use crate::backend::cpu::{Isa, Kernel};
 use crate::similarity::similarity;
 
-const TILE_QUERIES: usize = 3;
 /// Queries that stay in L2 while every row passes them, in floats.
 const PASS_FLOATS: usize = 64 * 1024;
 /// Less work than this is not worth waking a thread for.
@@ -58,6 +58,18 @@ pub(super) fn top(
     queries: &[f32],
     count: usize,
 ) -> Vec<Vec<Scored>> {
+    // Every set gives the same ranking, so a name that an engine would refuse does no harm here.
+    top_with(Isa::choose().unwrap_or_else(|_| Isa::fastest()), parts, is_visible, dimension, queries, count)
+}
+
+fn top_with(
+    isa: Isa,
+    parts: [&[f32]; 2],
+    is_visible: &[bool],
+    dimension: usize,
+    queries: &[f32],
+    count: usize,
+) -> Vec<Vec<Scored>> {
     let share_rows = is_visible.len().div_ceil(8 * rayon::current_num_threads()).max(LEAST_SHARE_ROWS);
     let (mut shares, mut first) = (Vec::new(), 0);
     for values in parts.iter().flat_map(|part| part.chunks(share_rows * dimension)) {
@@ -65,9 +77,9 @@ pub(super) fn top(
         first += values.len() / dimension;
     }
     let mut found = Vec::new();
-    for queries in queries.chunks((PASS_FLOATS / dimension).next_multiple_of(TILE_QUERIES).max(1) * dimension) {
+    for queries in queries.chunks((PASS_FLOATS / dimension).next_multiple_of(COMMON_QUERIES).max(1) * dimension) {
         let queries: Vec<_> = queries.chunks(dimension).collect();
-        let of_shares: Vec<_> = shares.par_iter().map(|share| share.scan(&queries, count)).collect();
+        let of_shares: Vec<_> = shares.par_iter().map(|share| share.scan(isa, &queries, count)).collect();
         found.extend((0..queries.len()).map(|query| {
             let mut rows: Vec<_> = of_shares.iter().flat_map(|best| &best[query].rows).copied().collect();
             rows.sort_unstable_by(best_first);
@@ -87,10 +99,12 @@ struct Share<'a> {
 }
 
 impl Share<'_> {
-    fn scan(&self, queries: &[&[f32]], count: usize) -> Vec<Best> {
+    fn scan(&self, isa: Isa, queries: &[&[f32]], count: usize) -> Vec<Best> {
         let mut best: Vec<_> = queries.iter().map(|query| Best::new(query, count)).collect();
         let rows = self.values.len() / self.dimension;
-        for row in self.scan_blocks(queries, &mut best)..rows {
+        // SAFETY: it has no conditions.
+        let scanned = unsafe { Blocks { share: self, queries, best: &mut best }.run(isa) };
+        for row in scanned..rows {
             queries.iter().zip(&mut best).for_each(|(query, best)| self.score(row, query, best));
         }
         best
@@ -101,15 +115,39 @@ impl Share<'_> {
             best.push((similarity(query, &self.values[row * self.dimension..][..self.dimension]), self.first + row));
         }
     }
+}
 
-    /// Scans as many of the first rows as the processor has tiles for, and returns how many.
-    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-    fn scan_blocks(&self, queries: &[&[f32]], best: &mut [Best]) -> usize {
-        #[cfg(target_arch = "x86_64")]
-        if self.dimension.is_multiple_of(8) && is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-            // SAFETY: the processor has both features.
-            return unsafe { avx2::scan_blocks(self, queries, best) };
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_instruction_set_finds_the_rows_that_sorting_finds() {
+        let mut random = fastrand::Rng::with_seed(0);
+        for dimension in [8, 24, 64, 100] {
+            let mut unit_rows = |count: usize| {
+                let mut values: Vec<_> = (0..count * dimension).map(|_| random.f32() - 0.5).collect();
+                for row in values.chunks_mut(dimension) {
+                    let length = similarity(row, row).sqrt();
+                    row.iter_mut().for_each(|value| *value /= length);
+                }
+                values
+            };
+            let (rows, queries) = (unit_rows(203), unit_rows(17));
+            let sorted = |query| {
+                let mut scored: Vec<_> = rows.chunks(dimension).map(|row| similarity(query, row)).zip(0..).collect();
+                scored.sort_by(best_first);
+                scored[..5].to_vec()
+            };
+            let expected: Vec<_> = queries.chunks(dimension).map(sorted).collect();
+            for isa in Isa::present() {
+                assert_eq!(
+                    top_with(isa, [&rows, &[]], &[true; 203], dimension, &queries, 5),
+                    expected,
+                    "{}",
+                    isa.name()
+                );
+            }
         }
-        0
     }
 }

@@ -1,264 +1,213 @@
 //! Convolution in 8 bits.
 //!
-//! A thread copies the whole windows of a block of output pixels into its scratch, and then draws panels of weights. The
-//! sums of a panel become values, and then levels, while they are in L1.
+//! A thread takes a block of output pixels, and draws panels of weights. Windows are read where they lie, through a table
+//! of offsets. Only instructions that cannot take the map's own bytes need a converted copy of it.
 
-mod dots;
+mod tile;
 
 use std::ops::Range;
 
-pub(crate) use self::dots::Dots;
-use self::dots::{ROWS, Tile, TileUser, Word};
+use self::tile::{Corner, HEAD_ROWS, PADDING, ROWS, Source, Strip};
 use super::activation::{Block, Epilogue};
-use super::buffer::{AlignedBuffer, LINE, SharedOutput, with_scratch};
-use super::isa::{Isa, at_least};
-use super::operator::Run;
+use super::buffer::{AlignedBuffer, SharedOutput, with_scratch};
+use super::cache::L2_BYTES;
+use super::isa::{DotsKernel, Isa};
 use super::team;
-use crate::model::graph::{Activation, Shape, Window};
+use super::vector::Word;
+use crate::model::graph::{Shape, Window};
 use crate::plan::{Conv, Levels, RoundedConv, Step, Value};
 
-const MOST_BLOCK_ROWS: usize = 16 * ROWS;
+const MOST_BLOCK_ROWS: usize = 32 * ROWS;
 /// With fewer, the weights are read too often.
-const LEAST_BLOCK_ROWS: usize = 4 * ROWS;
-/// A block of windows this large stays in L2 beside a panel.
-const BLOCK_WORDS: usize = 48 << 10;
-/// Every 8-bit map's channels are a multiple of this.
-const RUN: usize = 16;
-
-pub(super) fn conv(isa: Isa, conv: &Conv, step: &Step) -> Box<Run> {
-    struct Packer<'a>(Isa, &'a Conv, &'a Step);
-
-    impl TileUser for Packer<'_> {
-        type Output = Box<Run>;
-
-        fn take<const COLUMNS: usize>(self, word: Word, tile: Tile<COLUMNS>) -> Box<Run> {
-            let packed = Packed::new(self.0, self.1, self.2, word, tile);
-            Box::new(move |inputs, output, _| packed.run(inputs, output))
-        }
-    }
-    // SAFETY: an `Isa` has only instructions that the processor has.
-    unsafe { isa.dots().lend(Packer(isa, conv, step)) }
-}
+const LEAST_BLOCK_ROWS: usize = 8 * ROWS;
+/// Values in one task of a pass over a map.
+const TASK_VALUES: usize = 1 << 14;
 
 /// Writes a map's levels.
 pub(super) fn round(isa: Isa, levels: Levels, map: &[f32], output: &mut [f32]) {
-    const TASK: usize = 1 << 14;
-    team::for_each(map.chunks(TASK).zip(bytemuck::cast_slice_mut::<_, u8>(output).chunks_mut(TASK)), |(map, bytes)| {
-        isa.vectorise(
-            #[inline(always)]
-            || {
-                let round = levels.rounding();
-                for (byte, &value) in bytes.iter_mut().zip(map) {
-                    *byte = round(value);
-                }
-            },
-        );
+    convert(isa, map, bytemuck::cast_slice_mut(output), levels.rounding());
+}
+
+fn convert<S: Copy + Sync, T: Send>(isa: Isa, source: &[S], target: &mut [T], each: impl Fn(S) -> T + Copy + Sync) {
+    team::for_each(source.chunks(TASK_VALUES).zip(target.chunks_mut(TASK_VALUES)), |(source, target)| {
+        convert_alone(isa, source, target, each);
     });
 }
 
-struct Packed<const COLUMNS: usize> {
+#[inline(always)]
+fn convert_alone<S: Copy, T>(isa: Isa, source: &[S], target: &mut [T], each: impl Fn(S) -> T) {
+    isa.vectorise(
+        #[inline(always)]
+        move || {
+            for (target, &value) in target.iter_mut().zip(source) {
+                *target = each(value);
+            }
+        },
+    );
+}
+
+pub(super) struct IntegerConv {
     isa: Isa,
-    word: Word,
-    tile: Tile<COLUMNS>,
-    /// Each filter's input and window.
-    sources: Vec<(Shape, Window)>,
-    /// The words in a row of A.
-    depth: usize,
-    /// `[panel][word][COLUMNS]`
-    weights: AlignedBuffer,
-    panels: Vec<Panel<COLUMNS>>,
+    windows: Vec<Windows>,
+    /// As [`Strip::panel`], one after another.
+    panels: AlignedBuffer,
+    panel_len: usize,
     residual: Option<Value>,
     epilogue: Epilogue,
     output: Value,
 }
 
-#[derive(Clone)]
-struct Panel<const COLUMNS: usize> {
-    /// What makes up for lowering the map's bytes.
-    start: [i32; COLUMNS],
-    scales: [f32; COLUMNS],
-    shifts: [f32; COLUMNS],
+/// Where one filter reads.
+struct Windows {
+    offsets: Vec<[u32; ROWS]>,
+    taps: usize,
+    padding: Vec<f32>,
+    /// The words in its map.
+    map_len: usize,
 }
 
-impl<const COLUMNS: usize> Packed<COLUMNS> {
-    fn new(isa: Isa, conv: &Conv, step: &Step, word: Word, tile: Tile<COLUMNS>) -> Self {
-        let (rounded, channels) = (RoundedConv::new(conv, &step.inputs), step.output.shape.channels);
-        let depth = rounded.weights.len() / channels / word.depth();
-        let empty = Panel { start: [0; COLUMNS], scales: [0.0; COLUMNS], shifts: [0.0; COLUMNS] };
-        let mut panels = vec![empty; channels.div_ceil(COLUMNS)];
-        let mut weights = AlignedBuffer::zeroed(panels.len() * depth * COLUMNS);
+impl Windows {
+    fn new(word: Word, from: Shape, window: Window, to: Shape) -> Self {
+        let (taps, words) = (window.taps(), from.channels / word.depth());
+        let offset = |pixel: usize, tap: usize| {
+            let y = (pixel / to.width * window.stride + tap / window.width * window.dilation)
+                .wrapping_sub(window.padding.top());
+            let x = (pixel % to.width * window.stride + tap % window.width * window.dilation)
+                .wrapping_sub(window.padding.left());
+            if y < from.height && x < from.width { ((y * from.width + x) * words) as u32 } else { PADDING }
+        };
+        let of_tile = |index: usize| {
+            std::array::from_fn(|row| offset((index / taps * ROWS + row).min(to.pixels() - 1), index % taps))
+        };
+        let zero = f32::from_ne_bytes([if word == Word::SignedBytes { 0x80 } else { 0 }; 4]);
+        let offsets = (0..to.pixels().div_ceil(ROWS) * taps).map(of_tile).collect();
+        Self { offsets, taps, padding: vec![zero; words], map_len: from.pixels() * words }
+    }
+}
+
+impl IntegerConv {
+    pub fn new(isa: Isa, conv: &Conv, step: &Step) -> Self {
+        let (word, columns, to) = (isa.word(), tile::columns(isa.tile()), step.output.shape);
+        let rounded = RoundedConv::new(conv, &step.inputs);
+        let panel_len = (HEAD_ROWS + rounded.weights.len() / to.channels / word.depth()) * columns;
+        let mut panels = AlignedBuffer::zeroed(to.channels.div_ceil(columns) * panel_len);
         for (channel, row) in rounded.rows().enumerate() {
-            let (panel, column) = (&mut panels[channel / COLUMNS], channel % COLUMNS);
-            (panel.scales[column], panel.shifts[column]) = (rounded.scales[channel], rounded.shifts[channel]);
-            if word == Word::SignedBytes {
-                panel.start[column] = 128 * row.iter().map(|&weight| i32::from(weight)).sum::<i32>();
-            }
-            let words = weights[channel / COLUMNS * depth * COLUMNS + column..].iter_mut().step_by(COLUMNS);
-            for (word, weights) in words.zip(row.chunks(word.depth())) {
-                *word = match *weights {
-                    [a, b] => bytemuck::cast([a, b].map(i16::from)),
-                    _ => bytemuck::pod_read_unaligned(bytemuck::cast_slice(weights)),
-                };
-            }
-        }
-        // Slopes are read a whole panel at a time.
-        let activation = conv.activation.clone().map(|activation| match activation {
-            Activation::Leaky(slopes) => Activation::Leaky(slopes.iter().copied().chain([0.0; COLUMNS]).collect()),
-            other => other,
-        });
-        Self {
-            sources: step.inputs.iter().zip(&conv.filters).map(|(input, it)| (input.shape, it.window)).collect(),
-            residual: conv.extra_inputs().residual(&step.inputs),
-            epilogue: Epilogue::new(activation.as_ref()),
-            output: step.output,
-            isa,
-            word,
-            tile,
-            depth,
-            weights,
-            panels,
-        }
-    }
-
-    fn run(&self, inputs: &[&[f32]], output: &mut [f32]) {
-        assert_eq!(output.len(), super::words_of(self.output));
-        // An odd number of lines keeps the rows in different cache sets.
-        let (pixels, pitch) = (self.output.shape.pixels(), self.depth.next_multiple_of(LINE) | LINE);
-        let most_rows = (BLOCK_WORDS / pitch / ROWS * ROWS).clamp(LEAST_BLOCK_ROWS, MOST_BLOCK_ROWS);
-        let blocks = pixels.div_ceil(most_rows).max(team::size().min(pixels / (2 * LEAST_BLOCK_ROWS)));
-        let block_rows = pixels.div_ceil(blocks).next_multiple_of(ROWS);
-        let (output, weights) = (SharedOutput::new(output), bytemuck::cast_slice(&self.weights).as_chunks().0);
-        team::for_each_block(pixels.div_ceil(block_rows), self.panels.len(), |block, panels| {
-            let rows = block * block_rows..pixels.min((block + 1) * block_rows);
-            with_scratch(block_rows * (pitch + COLUMNS), |scratch| {
-                let (windows, sums) = scratch.split_at_mut(block_rows * pitch);
-                let windows: &mut [u32] = bytemuck::cast_slice_mut(windows);
-                self.isa.vectorise(
-                    #[inline(always)]
-                    || self.gather(inputs, rows.clone(), windows, pitch),
-                );
-                for panel in panels {
-                    let tiles = bytemuck::cast_slice_mut(sums).as_chunks_mut().0.as_chunks_mut().0;
-                    let weights = &weights[panel * self.depth..][..self.depth];
-                    // Rows past the block's end hold whatever was left there, and their sums are dropped.
-                    for (sums, a) in tiles.iter_mut().zip(windows.chunks(ROWS * pitch)).take(rows.len().div_ceil(ROWS))
-                    {
-                        // SAFETY: it is the tile of instructions that the processor has.
-                        unsafe { (self.tile)(a, weights, &self.panels[panel].start, sums) };
-                    }
-                    let (sums, residual) = (&mut sums.as_chunks_mut().0[..rows.len()], inputs[inputs.len() - 1]);
-                    self.isa.vectorise(
-                        #[inline(always)]
-                        // SAFETY: the length was asserted above, and no other thread has this panel of these rows.
-                        || unsafe { self.finish(panel, rows.start, sums, residual, &output) },
-                    );
-                }
+            // This makes up for lowering the map's bytes.
+            let lowered = if word == Word::SignedBytes { 128 } else { 0 };
+            let start = lowered * row.iter().map(|&weight| i32::from(weight)).sum::<i32>();
+            let head: [_; HEAD_ROWS] = [bytemuck::cast(start), rounded.scales[channel], rounded.shifts[channel]];
+            let words = row.chunks(word.depth()).map(|weights| match *weights {
+                [a, b] => bytemuck::cast([a, b].map(i16::from)),
+                _ => bytemuck::pod_read_unaligned(bytemuck::cast_slice(weights)),
             });
+            let column = panels[channel / columns * panel_len + channel % columns..].iter_mut().step_by(columns);
+            column.zip(head.into_iter().chain(words)).for_each(|(packed, word)| *packed = word);
+        }
+        let windows =
+            step.inputs.iter().zip(&conv.filters).map(|(from, it)| Windows::new(word, from.shape, it.window, to));
+        let (residual, epilogue) =
+            (conv.extra_inputs().residual(&step.inputs), Epilogue::new(conv.activation.as_ref()));
+        Self { isa, windows: windows.collect(), panels, panel_len, residual, epilogue, output: step.output }
+    }
+
+    pub fn run(&self, inputs: &[&[f32]], output: &mut [f32]) {
+        let (word, residual) = (self.isa.word(), inputs[inputs.len() - 1]);
+        if word == Word::Bytes {
+            return self.multiply(inputs, residual, output);
+        }
+        with_scratch(self.windows.iter().map(|windows| windows.map_len).sum(), |mut scratch| {
+            let mut maps = Vec::new();
+            for (windows, input) in self.windows.iter().zip(inputs) {
+                let (bytes, map) =
+                    (bytemuck::cast_slice(input), scratch.split_off_mut(..windows.map_len).unwrap_or_default());
+                match word {
+                    Word::Shorts => convert(self.isa, bytes, bytemuck::cast_slice_mut(map), <u16 as From<u8>>::from),
+                    _ => convert(self.isa, bytes, bytemuck::cast_slice_mut(map), |byte: u8| byte ^ 0x80),
+                }
+                maps.push(&*map);
+            }
+            self.multiply(&maps, residual, output);
         });
     }
 
-    #[inline(always)]
-    fn gather(&self, inputs: &[&[f32]], pixels: Range<usize>, windows: &mut [u32], pitch: usize) {
-        let (width, lowered) = (self.output.shape.width, if self.word == Word::SignedBytes { 0x80 } else { 0 });
-        for (pixel, mut row) in pixels.zip(windows.chunks_mut(pitch)) {
-            for (&(from, window), input) in self.sources.iter().zip(inputs) {
-                let (map, words) = (bytemuck::cast_slice::<_, u8>(input), from.channels / self.word.depth());
-                let top = (pixel / width * window.stride).wrapping_sub(window.padding.top());
-                let left = (pixel % width * window.stride).wrapping_sub(window.padding.left());
-                for ky in 0..window.height {
-                    for kx in 0..window.width {
-                        let (y, x) = (top.wrapping_add(ky * window.dilation), left.wrapping_add(kx * window.dilation));
-                        let target = row.split_off_mut(..words).unwrap_or_default();
-                        if y >= from.height || x >= from.width {
-                            target.fill(u32::from_ne_bytes([lowered; 4]));
-                            continue;
-                        }
-                        let runs = map[(y * from.width + x) * from.channels..][..from.channels].as_chunks::<RUN>().0;
-                        if self.word == Word::Shorts {
-                            convert(runs, bytemuck::cast_slice_mut(target), u16::from);
-                        } else {
-                            convert(runs, bytemuck::cast_slice_mut(target), |byte| byte ^ lowered);
-                        }
-                    }
-                }
+    /// `residual` is ignored if the layer has none.
+    fn multiply(&self, maps: &[&[f32]], residual: &[f32], output: &mut [f32]) {
+        assert!(self.windows.iter().zip(maps).all(|(windows, map)| map.len() == windows.map_len));
+        assert!(self.residual.is_none_or(|value| residual.len() == super::words_of(value)));
+        assert_eq!(output.len(), super::words_of(self.output));
+        let (pixels, panels) = (self.output.shape.pixels(), self.panels.len() / self.panel_len);
+        // A block's pixels stay in a quarter of L2.
+        let pixel_bytes: usize = self.windows.iter().map(|windows| size_of_val(&windows.padding[..])).sum();
+        let most_rows = (*L2_BYTES / 4 / pixel_bytes).clamp(LEAST_BLOCK_ROWS, MOST_BLOCK_ROWS);
+        let blocks = pixels.div_ceil(most_rows).next_multiple_of(if pixels > most_rows { team::size() } else { 1 });
+        let block_rows = pixels.div_ceil(blocks).max(LEAST_BLOCK_ROWS).next_multiple_of(ROWS);
+        let output = SharedOutput::new(output);
+        team::for_each_block(pixels.div_ceil(block_rows), panels, |block, drawn| {
+            let rows = block * block_rows..pixels.min((block + 1) * block_rows);
+            let sources: Vec<_> = (self.windows.iter().zip(maps))
+                .map(|(Windows { offsets, taps, padding, .. }, map)| Source {
+                    map,
+                    padding,
+                    offsets: &offsets[rows.start / ROWS * taps..],
+                    taps: *taps,
+                })
+                .collect();
+            let mut drawn = drawn.peekable();
+            while let Some(panel) = drawn.next() {
+                let next = drawn.peek().copied().unwrap_or(0);
+                // SAFETY: the lengths were asserted above, and no other thread has this panel of these rows.
+                unsafe { self.write(&sources, rows.clone(), [panel, next], residual, &output) };
             }
-        }
+        });
     }
 
-    /// Turns a panel's sums, whose bits `rows` hold, into output. The GPU does the same operations in the same order.
-    ///
     /// # Safety
-    /// `output` must be the whole map, and no other thread may use this panel of these rows.
-    #[inline(always)]
-    unsafe fn finish(
+    /// `output` and any residual must be whole maps, and no other thread may use this panel of these rows.
+    unsafe fn write(
         &self,
-        panel: usize,
-        first_row: usize,
-        rows: &mut [[f32; COLUMNS]],
+        sources: &[Source],
+        rows: Range<usize>,
+        [panel, next]: [usize; 2],
         residual: &[f32],
         output: &SharedOutput,
     ) {
-        let (Panel { scales, shifts, .. }, channels) = (&self.panels[panel], self.output.shape.channels);
-        let (first, floor) = (panel * COLUMNS, self.epilogue.floor);
-        let (columns, place) = (COLUMNS.min(channels - first), |row: usize| (first_row + row) * channels + first);
-        for (index, row) in rows.iter_mut().enumerate() {
-            let mut values: [f32; COLUMNS] =
-                std::array::from_fn(|c| (row[c].to_bits() as i32 as f32).mul_add(scales[c], shifts[c]));
-            match self.residual.map(|residual| residual.levels) {
-                None => {}
-                Some(None) => {
-                    let added: [f32; COLUMNS] = padded(&residual[place(index)..]);
-                    values = std::array::from_fn(|c| values[c] + added[c]);
-                }
-                Some(Some(Levels { step, zero })) => {
-                    let added: [u8; COLUMNS] = padded(&bytemuck::cast_slice(residual)[place(index)..]);
-                    values = std::array::from_fn(|c| (f32::from(added[c]) - f32::from(zero)).mul_add(step, values[c]));
-                }
-            }
-            *row = std::array::from_fn(|c| at_least(values[c], floor));
-        }
-        let (corner, pixels) = (rows.as_mut_ptr().cast(), rows.len());
-        // SAFETY: the block is `rows`. The stores are of this panel of these rows.
+        let (pitch, width) = (self.output.shape.channels, tile::columns(self.isa.tile()));
+        let channels = panel * width..pitch.min((panel + 1) * width);
+        let corner = |map: *const f32, value: Value| {
+            let offset = (rows.start * pitch + channels.start) * value.number_bytes(size_of::<f32>());
+            Corner { address: map.cast::<u8>().cast_mut().wrapping_add(offset), pitch, levels: value.levels }
+        };
+        let (pixels, columns, output) = (rows.len(), channels.len(), corner(output.at(0), self.output));
+        let strip = Strip {
+            sources,
+            panel: &self.panels[panel * self.panel_len..][..self.panel_len],
+            residual: self.residual.map(|value| corner(residual.as_ptr(), value)),
+            output,
+            rows: pixels,
+            columns,
+            floor: self.epilogue.floor,
+            upcoming: self.panels[next * self.panel_len..].as_ptr(),
+        };
+        // SAFETY: the caller's promise. `Windows::new` made the offsets, and an 8-bit map's channels fill any vector.
         unsafe {
-            let block = Block { corner, pitch: COLUMNS, pixels, channels: first..first + COLUMNS };
-            self.epilogue.finish_block(self.isa, block);
-            if let Some(round) = self.output.levels.map(Levels::rounding) {
-                for (index, row) in rows.iter().enumerate() {
-                    let levels: [u8; COLUMNS] = std::array::from_fn(|c| round(row[c]));
-                    store(&levels, columns, output.at(0).cast::<u8>().add(place(index)));
+            let Some(levels) = output.levels.filter(|_| !self.epilogue.is_only_a_floor()) else {
+                strip.run(self.isa);
+                return self
+                    .epilogue
+                    .finish_block(self.isa, Block { corner: output.address.cast(), pitch, pixels, channels });
+            };
+            // The activation comes between the sums and their rounding.
+            with_scratch(2 * pixels * columns, |scratch| {
+                let (values, bytes) = scratch.split_at_mut(pixels * columns);
+                let (corner, bytes) = (values.as_mut_ptr(), bytemuck::cast_slice_mut(bytes));
+                Strip { output: Corner { address: corner.cast(), pitch: columns, levels: None }, ..strip }
+                    .run(self.isa);
+                self.epilogue.finish_block(self.isa, Block { corner, pitch: columns, pixels, channels });
+                convert_alone(self.isa, values, bytes, levels.rounding());
+                for (row, bytes) in bytes.chunks_exact(columns).take(pixels).enumerate() {
+                    output.address.add(row * pitch).copy_from_nonoverlapping(bytes.as_ptr(), columns);
                 }
-            } else {
-                rows.iter().enumerate().for_each(|(index, row)| store(row, columns, output.at(place(index))));
-            }
+            });
         }
     }
-}
-
-#[inline(always)]
-fn convert<T>(runs: &[[u8; RUN]], target: &mut [T], each: impl Fn(u8) -> T) {
-    for (target, run) in target.as_chunks_mut::<RUN>().0.iter_mut().zip(runs) {
-        *target = std::array::from_fn(|i| each(run[i]));
-    }
-}
-
-/// The first values, with zeros if there are too few.
-#[inline(always)]
-fn padded<T: Copy + Default, const N: usize>(values: &[T]) -> [T; N] {
-    values.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|i| values.get(i).copied().unwrap_or_default()))
-}
-
-/// Writes the first `count`. A whole row has a known size, and so needs no call.
-///
-/// # Safety
-/// `target` must be valid for that many.
-#[inline(always)]
-unsafe fn store<T: Copy, const N: usize>(row: &[T; N], count: usize, target: *mut T) {
-    // Inlined, the two copies would merge into one call.
-    #[inline(never)]
-    unsafe fn store_part<T>(part: &[T], target: *mut T) {
-        // SAFETY: the caller's promise.
-        unsafe { target.copy_from(part.as_ptr(), part.len()) }
-    }
-    // SAFETY: the caller's promise.
-    unsafe { if count == N { target.cast::<[T; N]>().write(*row) } else { store_part(&row[..count], target) } }
 }

@@ -72,7 +72,7 @@ impl<'a> Probe<'a> {
 
     fn run_on_cpu(&self) -> Result<Vec<f32>> {
         let Setup { model, plan, threads, .. } = self.setup;
-        let mut backend = CpuBackend::new(plan.clone(), model.input(), *threads, Isa::detect())?;
+        let mut backend = CpuBackend::new(plan.clone(), model.input(), *threads, Isa::choose()?)?;
         let mut result = vec![0.0; plan.result_len()];
         backend.submit(0, &self.jobs(1)?).and_then(|()| backend.collect(0, &mut result))?;
         Ok(result)

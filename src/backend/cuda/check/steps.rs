@@ -168,7 +168,8 @@ impl<'a> Held<'a> {
             self.plan.boundary(pass.steps.clone()).partition(|value| value.index <= pass.steps.start);
         let inputs =
             inputs.iter().map(|&input| Ok((input.index, self.read(input, image)?))).collect::<Result<Values>>()?;
-        let operators: Vec<_> = steps.iter().map(|step| CpuOperator::new(step, Isa::detect())).collect();
+        let isa = Isa::choose()?;
+        let operators: Vec<_> = steps.iter().map(|step| CpuOperator::new(step, isa)).collect();
         let run = |disturb: &mut dyn FnMut(Value, &[f32]) -> Vec<f32>| {
             let mut values = inputs.clone();
             for (step, operator) in steps.iter().zip(&operators) {

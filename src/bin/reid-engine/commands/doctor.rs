@@ -17,8 +17,14 @@ const PARITY_BOUND: f32 = 1e-2;
 /// Widths and heights: one is enlarged, one shrunk and one both.
 const PICTURE_SIZES: [(usize, usize); 3] = [(19, 41), (150, 401), (200, 30)];
 /// They change what a GPU runs, so a bug report needs them.
-const VARIABLES: [&str; 5] =
-    ["REID_CUDA_PATH", "CUDA_VISIBLE_DEVICES", "CUDA_MODULE_LOADING", "CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT"];
+const VARIABLES: [&str; 6] = [
+    "REID_CPU_PATH",
+    "REID_CUDA_PATH",
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_MODULE_LOADING",
+    "CUDA_FORCE_PTX_JIT",
+    "CUDA_DISABLE_PTX_JIT",
+];
 
 #[derive(clap::Args)]
 #[command(mut_arg("model", |model| model.help("The model to check with [default: a small synthetic one]")))]
