@@ -68,9 +68,24 @@ def for_onnx_runtime(work: Work) -> Path:
     return path
 
 
+def _small_steps(model: Any) -> list[str]:
+    """What `_nodes_to_round` leaves out, in OpenVINO's graph. Rounding a CFD module's statistics ruins the embedding."""
+    rounded, names = set[str](), []
+    for node in model.get_ordered_ops():
+        kind, sources = node.get_type_name(), {value.get_node().get_name() for value in node.input_values()}
+        if kind.endswith("Convolution") or (kind in ("Add", "Relu", "MaxPool") and not rounded.isdisjoint(sources)):
+            rounded.add(node.get_name())
+        elif kind not in ("Parameter", "Constant", "Result"):
+            names.append(node.get_friendly_name())
+    return names
+
+
 def for_open_vino(work: Work, model: Any) -> Any:
     import nncf
 
     batches = list(work.calibration_batches())
-    kind = nncf.ModelType.TRANSFORMER if work.is_transformer else None
-    return nncf.quantize(model, nncf.Dataset(batches), subset_size=len(batches), model_type=kind)
+    if work.is_transformer:
+        settings = {"model_type": nncf.ModelType.TRANSFORMER}
+    else:
+        settings = {"ignored_scope": nncf.IgnoredScope(names=_small_steps(model), validate=False)}
+    return nncf.quantize(model, nncf.Dataset(batches), subset_size=len(batches), **settings)

@@ -1,8 +1,8 @@
 //! Activations. An inner loop applies a floor as it stores; the other kinds follow it, while its output is in L1.
 
 use super::isa::Isa;
-use super::math::{at_least, decay, gelu, hard_sigmoid, sigmoid};
-use super::vector::CHANNEL_STEP;
+use super::math::{at_least, hard_sigmoid};
+use super::vector::{CHANNEL_STEP, MOST_LANES};
 use crate::model::graph::Activation;
 
 /// An activation, as those two parts.
@@ -17,7 +17,6 @@ pub(super) struct Block {
     /// Floats between pixels.
     pub pitch: usize,
     pub pixels: usize,
-    /// Both ends are multiples of 8.
     pub channels: std::ops::Range<usize>,
 }
 
@@ -56,73 +55,70 @@ impl Epilogue {
 
 /// To whole pixels.
 pub(super) fn apply(isa: Isa, activation: &Activation, pixels: &mut [f32]) {
-    isa.vectorise(
-        #[inline(always)]
-        || match *activation {
-            Activation::Leaky(ref slopes) => {
-                for pixel in pixels.chunks_mut(slopes.len()) {
-                    leak(pixel, slopes);
-                }
-            }
-            Activation::Relu => map(pixels, |x| at_least(x, 0.0)),
-            Activation::Relu6 => map(pixels, |x| x.clamp(0.0, 6.0)),
-            Activation::HardSwish => map(pixels, |x| x * hard_sigmoid(x)),
-            Activation::Gelu => map(pixels, gelu),
-            Activation::Elu { alpha } => map(
-                pixels,
-                #[inline(always)]
-                |x| at_least(x, 0.0) + alpha * (decay(-at_least(-x, 0.0)) - 1.0),
-            ),
-            Activation::Swish { linear, cubic } => map(
-                pixels,
-                #[inline(always)]
-                |x| x * sigmoid(x * (linear + cubic * x * x)),
-            ),
-        },
-    );
-}
-
-#[inline(always)]
-fn map(values: &mut [f32], function: impl Fn(f32) -> f32) {
-    for value in values {
-        *value = function(*value);
-    }
-}
-
-#[inline(always)]
-fn leak(values: &mut [f32], slopes: &[f32]) {
-    for (value, &slope) in values.iter_mut().zip(slopes) {
-        *value *= if *value < 0.0 { slope } else { 1.0 };
-    }
+    let pitch = if let Activation::Leaky(slopes) = activation { slopes.len() } else { pixels.len() };
+    let block = Block { corner: pixels.as_mut_ptr(), pitch, pixels: pixels.len() / pitch, channels: 0..pitch };
+    // SAFETY: the block is the slice.
+    unsafe { apply_to_block(isa, activation, block) };
 }
 
 /// # Safety
 /// As [`Epilogue::finish_block`].
 unsafe fn apply_to_block(isa: Isa, activation: &Activation, Block { corner, pitch, pixels, channels }: Block) {
-    const GATHERED: usize = 96;
-    isa.vectorise(
+    let (first, len) = (channels.start, channels.len());
+    // SAFETY: these are the block's values, and no two rows overlap.
+    let rows = (0..pixels).map(move |pixel| unsafe { std::slice::from_raw_parts_mut(corner.add(pixel * pitch), len) });
+    isa.with_math(
         #[inline(always)]
-        || {
-            let mut gathered = [[0.0; CHANNEL_STEP]; GATHERED];
-            for (column, first) in channels.clone().step_by(CHANNEL_STEP).enumerate() {
-                for start in (0..pixels).step_by(GATHERED) {
-                    // Side by side, the values make one long loop.
-                    let values = &mut gathered[..GATHERED.min(pixels - start)];
-                    let place = |i: usize| {
-                        corner.wrapping_add((start + i) * pitch + column * CHANNEL_STEP).cast::<[f32; CHANNEL_STEP]>()
-                    };
-                    // SAFETY: these are the block's values.
-                    values.iter_mut().enumerate().for_each(|(i, lanes)| *lanes = unsafe { place(i).read() });
-                    match activation {
-                        Activation::Leaky(slopes) => {
-                            values.iter_mut().for_each(|lanes| leak(lanes, &slopes[first..][..CHANNEL_STEP]))
-                        }
-                        _ => apply(isa, activation, values.as_flattened_mut()),
+        |math| match *activation {
+            Activation::Leaky(ref slopes) => {
+                for row in rows {
+                    for (value, &slope) in row.iter_mut().zip(&slopes[first..]) {
+                        *value *= if *value < 0.0 { slope } else { 1.0 };
                     }
-                    // SAFETY: as above.
-                    values.iter().enumerate().for_each(|(i, &lanes)| unsafe { place(i).write(lanes) });
                 }
             }
+            Activation::Relu => map(rows, |x| at_least(x, 0.0)),
+            Activation::Relu6 => map(rows, |x| x.clamp(0.0, 6.0)),
+            Activation::HardSwish => map(rows, |x| x * hard_sigmoid(x)),
+            Activation::Gelu => map(
+                rows,
+                #[inline(always)]
+                |x| math.gelu(x),
+            ),
+            Activation::Elu { alpha } => map(
+                rows,
+                #[inline(always)]
+                |x| at_least(x, 0.0) + alpha * (math.decay(-at_least(-x, 0.0)) - 1.0),
+            ),
+            Activation::Swish { linear, cubic } => map(
+                rows,
+                #[inline(always)]
+                |x| x * math.sigmoid(x * (linear + cubic * x * x)),
+            ),
         },
     );
+}
+
+/// Rows are short, so each goes in whole vectors of the widest sizes that fit.
+#[inline(always)]
+fn map<'a>(rows: impl Iterator<Item = &'a mut [f32]>, function: impl Fn(f32) -> f32 + Copy) {
+    for row in rows {
+        let rest = map_chunks::<{ 2 * MOST_LANES }>(row, function);
+        let rest = map_chunks::<MOST_LANES>(rest, function);
+        let rest = map_chunks::<CHANNEL_STEP>(rest, function);
+        map_chunks::<1>(rest, function);
+    }
+}
+
+/// Returns what is left over.
+#[inline(always)]
+pub(super) fn map_chunks<const LEN: usize>(values: &mut [f32], function: impl Fn(f32) -> f32) -> &mut [f32] {
+    let (chunks, rest) = values.as_chunks_mut::<LEN>();
+    for chunk in chunks {
+        // Otherwise the compiler vectorises across chunks, with gathers.
+        for value in std::hint::black_box(chunk) {
+            *value = function(*value);
+        }
+    }
+    rest
 }

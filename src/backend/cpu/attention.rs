@@ -1,15 +1,18 @@
 //! Self-attention. A task packs one head's keys and values as panels, then takes its queries a few at a time, so that
 //! scores stay in cache.
 
+use std::array::from_fn;
+
+use super::activation::map_chunks;
 use super::buffer::{SharedOutput, with_scratch};
-use super::gemm::{COMMON_ROWS, MAX_DEPTH, ROW_PITCH, Strip};
+use super::gemm::{MAX_DEPTH, ROW_PITCH, Strip};
 use super::isa::{Isa, Kernel};
-use super::math::{at_least, decay, sum_of};
+use super::math::{Math, at_least, reduce, sum_of};
 use super::team;
-use super::vector::{CHANNEL_STEP, MOST_LANES};
+use super::vector::{CHANNEL_STEP, MOST_LANES, ROWS};
 use crate::model::graph::Shape;
 
-const QUERIES: usize = 2 * COMMON_ROWS;
+const QUERIES: usize = 4 * ROWS;
 
 /// A token of `input` holds every head's query, then keys, then values.
 pub(super) fn run(isa: Isa, shape: Shape, head_size: usize, input: &[f32], output: &mut [f32]) {
@@ -18,34 +21,32 @@ pub(super) fn run(isa: Isa, shape: Shape, head_size: usize, input: &[f32], outpu
     assert!(output.len() == shape.len() && padded <= MAX_DEPTH);
     let (output, padded_head) = (SharedOutput::new(output), head_size.next_multiple_of(columns));
     team::for_each_block(shape.channels / head_size, tokens.div_ceil(QUERIES), |head, tasks| {
-        let part = |part: usize| {
-            input
-                .chunks(3 * shape.channels)
-                .map(move |token| &token[part * shape.channels + head * head_size..][..head_size])
-        };
-        with_scratch(2 * (QUERIES * ROW_PITCH + padded * padded_head), |scratch| {
-            let (rows, panels) = scratch.split_at_mut(2 * QUERIES * ROW_PITCH);
-            let ((queries, scores), (keys, values)) =
-                (rows.split_at_mut(QUERIES * ROW_PITCH), panels.split_at_mut(padded * head_size));
-            pack(part(1).zip(part(2)), tokens, head_size, columns, keys, values);
+        let (pitch, queries) = (3 * shape.channels, &input[head * head_size..]);
+        with_scratch(QUERIES * ROW_PITCH + 2 * padded * padded_head, |scratch| {
+            let (scores, panels) = scratch.split_at_mut(QUERIES * ROW_PITCH);
+            let (keys, values) = panels.split_at_mut(padded * head_size);
+            let part = |part: usize| Part { values: &queries[part * shape.channels..], pitch, tokens, head_size };
+            isa.vectorise(
+                #[inline(always)]
+                || {
+                    part(1).pack_keys(columns, keys);
+                    part(2).pack_values(columns, values);
+                },
+            );
             for first in tasks.map(|task| task * QUERIES) {
-                let rows = QUERIES.min(tokens - first);
-                for (row, query) in queries.chunks_mut(ROW_PITCH).zip(part(0).skip(first)) {
-                    row[..head_size].copy_from_slice(query);
-                }
+                let (rows, queries) = (QUERIES.min(tokens - first), &queries[first * pitch..]);
                 for (panel, keys) in keys.chunks(columns * head_size).enumerate() {
                     let (output, width) =
                         (scores[panel * columns..].as_mut_ptr(), columns.min(scored - panel * columns));
                     // SAFETY: `scores` is this thread's, and has QUERIES rows of at least `padded` columns.
-                    unsafe { Strip::plain(queries, keys, output, ROW_PITCH, rows, width).run(isa) };
+                    unsafe {
+                        Strip { a_pitch: pitch, ..Strip::plain(queries, keys, output, ROW_PITCH, rows, width) }.run(isa)
+                    };
                 }
-                for row in scores.chunks_mut(ROW_PITCH).take(rows) {
-                    row[tokens..scored].fill(f32::NEG_INFINITY);
-                    isa.vectorise(
-                        #[inline(always)]
-                        || softmax(&mut row[..scored]),
-                    );
-                }
+                isa.with_math(
+                    #[inline(always)]
+                    |math| softmax(math, &mut scores[..rows * ROW_PITCH], tokens),
+                );
                 for (panel, values) in values[..tokens * padded_head].chunks(tokens * columns).enumerate() {
                     let output = output.at(first * shape.channels + head * head_size + panel * columns);
                     let width = columns.min(head_size - panel * columns);
@@ -57,41 +58,69 @@ pub(super) fn run(isa: Isa, shape: Shape, head_size: usize, input: &[f32], outpu
     });
 }
 
-/// Scaled keys as `[panel of tokens][head_size][column]`, and values as `[panel of channels][token][column]`.
-fn pack<'a>(
-    pairs: impl Iterator<Item = (&'a [f32], &'a [f32])>,
+/// One head's keys or values.
+struct Part<'a> {
+    values: &'a [f32],
+    /// Floats between tokens.
+    pitch: usize,
     tokens: usize,
     head_size: usize,
-    columns: usize,
-    keys: &mut [f32],
-    values: &mut [f32],
-) {
-    let scale = (head_size as f32).sqrt().recip();
-    keys[tokens / columns * columns * head_size..].fill(0.0);
-    for (token, (key, value)) in pairs.enumerate() {
-        let panel = keys[token / columns * columns * head_size + token % columns..].iter_mut();
-        panel.step_by(columns).zip(key).for_each(|(packed, key)| *packed = key * scale);
-        for (panel, part) in value.chunks(columns).enumerate() {
-            let row = values[(panel * tokens + token) * columns..].as_chunks_mut::<CHANNEL_STEP>().0;
-            row.iter_mut().zip(part.as_chunks().0).for_each(|(packed, step)| *packed = *step);
+}
+
+impl Part<'_> {
+    #[inline(always)]
+    fn of(&self, token: usize) -> &[[f32; CHANNEL_STEP]] {
+        self.values[token * self.pitch..][..self.head_size].as_chunks().0
+    }
+
+    /// Scaled, as `[panel of tokens][head_size][column]`. The last token is repeated to fill any vector.
+    #[inline(always)]
+    fn pack_keys(&self, columns: usize, packed: &mut [f32]) {
+        let scale = (self.head_size as f32).sqrt().recip();
+        for first in (0..self.tokens.next_multiple_of(MOST_LANES)).step_by(CHANNEL_STEP) {
+            let keys: [_; CHANNEL_STEP] = from_fn(|token| self.of((first + token).min(self.tokens - 1)));
+            let panel = &mut packed[first / columns * columns * self.head_size + first % columns..];
+            for step in 0..self.head_size / CHANNEL_STEP {
+                let square: [_; CHANNEL_STEP] = from_fn(|token| keys[token][step]);
+                for channel in 0..CHANNEL_STEP {
+                    let row: [_; CHANNEL_STEP] = from_fn(|token| square[token][channel] * scale);
+                    panel[(step * CHANNEL_STEP + channel) * columns..][..CHANNEL_STEP].copy_from_slice(&row);
+                }
+            }
+        }
+    }
+
+    /// As `[panel of channels][token][column]`.
+    #[inline(always)]
+    fn pack_values(&self, columns: usize, packed: &mut [f32]) {
+        for token in 0..self.tokens {
+            for (panel, part) in self.of(token).chunks(columns / CHANNEL_STEP).enumerate() {
+                let row = packed[(panel * self.tokens + token) * columns..].as_chunks_mut().0;
+                row[..part.len()].copy_from_slice(part);
+            }
         }
     }
 }
 
+/// Each stage takes every row, so that the rows' long chains overlap.
 #[inline(always)]
-fn softmax(scores: &mut [f32]) {
-    let mut highest = [f32::NEG_INFINITY; 8];
-    for chunk in scores.as_chunks::<8>().0 {
-        for lane in 0..8 {
-            highest[lane] = at_least(highest[lane], chunk[lane]);
-        }
+fn softmax(math: Math, scores: &mut [f32], tokens: usize) {
+    let (len, mut highest) = (tokens.next_multiple_of(MOST_LANES), [0.0; QUERIES]);
+    for row in scores.chunks_exact_mut(ROW_PITCH) {
+        row[tokens..len].fill(f32::NEG_INFINITY);
     }
-    let highest = highest.into_iter().fold(f32::NEG_INFINITY, at_least);
-    for score in &mut *scores {
-        *score = decay(*score - highest);
+    for (row, highest) in scores.chunks_exact(ROW_PITCH).zip(&mut highest) {
+        *highest = reduce(&row[..len], f32::NEG_INFINITY, |score| score, at_least);
     }
-    let scale = sum_of(scores, |weight| weight).recip();
-    for weight in scores {
-        *weight *= scale;
+    for (row, highest) in scores.chunks_exact_mut(ROW_PITCH).zip(highest) {
+        map_chunks::<MOST_LANES>(
+            &mut row[..len],
+            #[inline(always)]
+            |score| math.decay(score - highest),
+        );
+    }
+    for row in scores.chunks_exact_mut(ROW_PITCH) {
+        let scale = sum_of(&row[..len], |weight| weight).recip();
+        map_chunks::<MOST_LANES>(&mut row[..len], |weight| weight * scale);
     }
 }

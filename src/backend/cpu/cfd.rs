@@ -1,7 +1,7 @@
 //! The CFD module in its folded form: CSBN's moments, the splits on channel means, and one pass that writes.
 
 use super::isa::Isa;
-use super::math::sigmoid;
+use super::math::Math;
 use super::rewrite::for_each_pixel;
 use super::statistics::{Moments, excite, measure, measure_as_it_is};
 use crate::model::graph::{Affine, Excitation, NORM_EPSILON, Norm, Statistics};
@@ -19,9 +19,9 @@ impl<'a> GatedAffine<'a> {
     }
 
     #[inline(always)]
-    fn apply(&self, c: usize, x: f32) -> f32 {
+    fn apply(&self, math: Math, c: usize, x: f32) -> f32 {
         let [scale, shift, gate_scale, gate_shift] = self.0;
-        (scale[c] * x + shift[c]) * sigmoid(gate_scale[c] * x + gate_shift[c])
+        math.mul_add(scale[c], x, shift[c]) * math.sigmoid(math.mul_add(gate_scale[c], x, gate_shift[c]))
     }
 }
 
@@ -53,16 +53,17 @@ pub(super) fn csbn(isa: Isa, norm: &Norm, domain_row: usize, input: &[f32], outp
     }
 
     let folded = GatedAffine::new(output, channels);
-    let pivots: Vec<_> = before.iter().enumerate().map(|(c, moments)| folded.apply(c, moments.mean)).collect();
+    let pivots: Vec<_> =
+        before.iter().enumerate().map(|(c, moments)| folded.apply(Math::PLAIN, c, moments.mean)).collect();
     let after = measure(
         isa,
         input,
         &pivots,
         #[inline(always)]
-        |channels| {
+        |math, channels| {
             let folded = GatedAffine::new(output, channels);
             #[inline(always)]
-            move |c, x| folded.apply(c, x)
+            move |c, x| folded.apply(math, c, x)
         },
     );
     for (c, moments) in after.iter().enumerate() {
@@ -93,16 +94,16 @@ pub(super) fn cin(isa: Isa, input: &[f32], moments: &[f32], split: &[f32], outpu
         output,
         split.len() / table::SPLIT_ROWS,
         #[inline(always)]
-        |offset, pixel| {
+        |math, offset, pixel| {
             let len = pixel.len();
             let (first_norm, second_norm) = (GatedAffine::new(moments, len), GatedAffine::new(split, len));
             let (input, bypass) = (&input[offset..][..len], &split[table::BYPASS * len..][..len]);
             // Two short loops overlap better than one long chain through both sigmoids.
             for c in 0..len {
-                pixel[c] = first_norm.apply(c, input[c]);
+                pixel[c] = first_norm.apply(math, c, input[c]);
             }
             for c in 0..len {
-                pixel[c] = second_norm.apply(c, pixel[c]) + bypass[c] * pixel[c];
+                pixel[c] = second_norm.apply(math, c, pixel[c]) + bypass[c] * pixel[c];
             }
         },
     );
@@ -114,11 +115,11 @@ pub(super) fn normalise(isa: Isa, input: &[f32], moments: &[f32], residual: Opti
         output,
         moments.len() / table::MOMENT_ROWS,
         #[inline(always)]
-        |offset, pixel| {
+        |math, offset, pixel| {
             let len = pixel.len();
             let (norm, input) = (GatedAffine::new(moments, len), &input[offset..][..len]);
             for c in 0..len {
-                pixel[c] = norm.apply(c, input[c]);
+                pixel[c] = norm.apply(math, c, input[c]);
             }
             if let Some(residual) = residual {
                 pixel.iter_mut().zip(&residual[offset..]).for_each(|(value, residual)| *value += residual);

@@ -1,21 +1,19 @@
 //! Convolution as a blocked matrix product, with bias, residual and activation applied while the sums are at hand.
 //!
-//! For each stretch of K, a thread copies the windows of a block of output pixels into a scratch that stays in L2. It
-//! then draws panels of weights, which were packed in the order that they are read.
+//! For each stretch of K, a thread copies the windows of a block of output pixels into a scratch that stays in L2,
+//! unless they are the input's own pixels. It then draws panels of weights, which were packed in the order that they are
+//! read.
 
 use std::ops::Range;
 
 use super::activation::{Block, Epilogue};
 use super::buffer::{AlignedBuffer, SharedOutput, with_scratch};
 use super::cache::L2_BYTES;
-use super::gemm::{self, COMMON_ROWS, ROW_PITCH, Strip};
+use super::gemm::{self, ROW_PITCH, Strip};
+use super::grid::{Grid, LEAST_BLOCK_ROWS};
 use super::isa::{Isa, Kernel};
-use super::team;
 use super::vector::CHANNEL_STEP;
 use crate::model::graph::{Activation, Filter, Shape, Window};
-
-/// With fewer, the weights are read too often.
-const LEAST_BLOCK_ROWS: usize = 4 * COMMON_ROWS;
 
 /// Rows that fill two fifths of L2. The rest is for weights and outputs on their way through.
 fn most_block_rows() -> usize {
@@ -74,33 +72,37 @@ impl PackedConv {
 
     pub fn run(&self, inputs: &[&[f32]], residual: Option<&[f32]>, output: &mut [f32]) {
         assert!(output.len() == self.output.len() && residual.is_none_or(|residual| residual.len() == output.len()));
-        let (pixels, tile) = (self.output.pixels(), self.isa.tile());
-        let blocks = pixels.div_ceil(most_block_rows()).max(team::size().min(pixels / LEAST_BLOCK_ROWS));
-        let block_rows = pixels.div_ceil(blocks).next_multiple_of(tile.rows);
-        let output = SharedOutput::new(output);
+        let (pixels, output) = (self.output.pixels(), SharedOutput::new(output));
+        let prefers_bands = self.output.channels > 2 * pixels && self.passes[0].window == Window::POINT;
+        let grid = Grid::new(pixels, most_block_rows(), self.bias.len() / self.passes[0].columns, prefers_bands);
         for (index, pass) in self.passes.iter().enumerate() {
-            team::for_each_block(pixels.div_ceil(block_rows), self.bias.len() / pass.columns, |block, panels| {
-                let rows = block * block_rows..pixels.min((block + 1) * block_rows);
-                with_scratch(block_rows * ROW_PITCH, |windows| {
-                    self.isa.vectorise(
-                        #[inline(always)]
-                        || pass.gather(inputs[pass.input], self.output.width, rows.clone(), windows),
-                    );
-                    let mut panels = panels.peekable();
-                    while let Some(panel) = panels.next() {
-                        let after_last = self.passes.get(index + 1).unwrap_or(pass).panel(0);
-                        let upcoming = panels.peek().map_or(after_last, |&next| pass.panel(next));
+            grid.for_each(|rows, panels| {
+                let (input, band) = (inputs[pass.input], panels.band.clone());
+                let multiply = |windows: &[f32], a_pitch: usize| {
+                    for panel in panels {
+                        let after_last = self.passes.get(index + 1).unwrap_or(pass).panel(band.start);
+                        let upcoming = if panel + 1 < band.end { pass.panel(panel + 1) } else { after_last };
                         let strip = self.strip(index, windows, rows.clone(), panel, residual, &output);
                         let channels = panel * pass.columns..panel * pass.columns + strip.columns;
                         let block = Block { corner: strip.output, pitch: strip.pitch, pixels: strip.rows, channels };
                         // SAFETY: the lengths were asserted above, and no other thread has this panel of these rows.
                         unsafe {
-                            Strip { upcoming: Some(self.weights[upcoming].as_ptr()), ..strip }.run(self.isa);
+                            Strip { a_pitch, upcoming: Some(self.weights[upcoming].as_ptr()), ..strip }.run(self.isa);
                             if index + 1 == self.passes.len() {
                                 self.epilogue.finish_block(self.isa, block);
                             }
                         }
                     }
+                };
+                if pass.reads_in_place() {
+                    return multiply(&input[rows.start * pass.shape.channels + pass.k.start..], pass.shape.channels);
+                }
+                with_scratch(grid.block_rows * ROW_PITCH, |windows| {
+                    self.isa.vectorise(
+                        #[inline(always)]
+                        || pass.gather(input, self.output.width, rows.clone(), windows),
+                    );
+                    multiply(windows, ROW_PITCH);
                 });
             });
         }
@@ -133,6 +135,11 @@ impl PackedConv {
 }
 
 impl Pass {
+    /// Rows that are a large power of two apart would share too few of a cache's sets.
+    fn reads_in_place(&self) -> bool {
+        self.window == Window::POINT && !self.shape.channels.is_multiple_of(4 * gemm::MAX_DEPTH)
+    }
+
     fn panel(&self, panel: usize) -> Range<usize> {
         let start = self.weights_start + panel * self.k.len() * self.columns;
         start..start + self.k.len() * self.columns

@@ -126,13 +126,14 @@ impl DirectConv {
     }
 }
 
-/// Panels as wide as the tile, of which the last also takes what is left. Narrow groups have narrow panels, which hold
-/// fewer zeros.
+/// Panels as wide as the tile, of which the last takes up to half as much again. Narrow groups have narrow panels, which
+/// hold fewer zeros.
 fn panel_channels(filters: &[Filter], channels: usize, tile: Tile) -> Vec<Range<usize>> {
     assert!(channels.is_multiple_of(CHANNEL_STEP));
-    let has_narrow_groups = filters.iter().any(|filter| filter.groups > 1 && channels / filter.groups < tile.columns());
-    let width = if has_narrow_groups { tile.lanes.max(CHANNEL_STEP) } else { tile.columns() };
-    let count = (channels / width).max(1);
+    let group_widths =
+        filters.iter().filter(|filter| filter.groups > 1).map(|filter| 1 << (channels / filter.groups).ilog2());
+    let width = group_widths.fold(tile.columns(), usize::min).max(tile.lanes).max(CHANNEL_STEP);
+    let count = ((channels + width / 2 - 1) / width).max(1);
     (0..count).map(|panel| panel * width..if panel + 1 == count { channels } else { (panel + 1) * width }).collect()
 }
 

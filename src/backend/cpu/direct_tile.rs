@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use super::buffer::LINE;
 use super::isa::Kernel;
-use super::vector::{Vector, finish_tile, load};
+use super::vector::{Vector, finish_tile, load, prefetch};
 
 /// Each row of a tile takes an address register.
 const MOST_ROWS: usize = 8;
+const WIDE_MAP: usize = 256;
 
 /// Where the windows of a band of output pixels lie in what one filter reads.
 pub(super) struct Windows {
@@ -66,6 +68,7 @@ impl Kernel for &Tiles<'_> {
                 (2, 24) => self.by_tile::<V, MOST_ROWS, 2>(),
                 (3, 24) => self.by_tile::<V, MOST_ROWS, 3>(),
                 (4, 24) => self.by_tile::<V, 6, 4>(),
+                (5, 24) => self.by_tile::<V, 4, 5>(),
                 (6, 24) => self.by_tile::<V, 4, 6>(),
                 _ => unreachable!("no tile has {vectors} vectors"),
             }
@@ -95,6 +98,17 @@ impl Tiles<'_> {
     unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(&self, first: usize) {
         // SAFETY: as `by_tile`.
         unsafe {
+            let Self { residual, floor, output, pitch, .. } = *self;
+            let corner = first * pitch + self.panel.channels.start;
+            // The processor foresees one run of lines, but not a panel's short pieces of a wide map.
+            if pitch >= WIDE_MAP {
+                for at in (0..ROWS)
+                    .flat_map(|row| (0..VECTORS * V::LANES).step_by(LINE).map(move |c| corner + row * pitch + c))
+                {
+                    prefetch(output.wrapping_add(at));
+                    prefetch(residual.map_or(output.cast_const(), <[f32]>::as_ptr).wrapping_add(at));
+                }
+            }
             let mut weights = self.weights.as_ptr();
             let mut sums = [load::<V, VECTORS>(weights, V::LANES); ROWS];
             for ((windows, map), span) in self.sources.iter().zip(&self.panel.spans) {
@@ -115,8 +129,6 @@ impl Tiles<'_> {
                     }
                 }
             }
-            let Self { residual, floor, output, pitch, .. } = *self;
-            let corner = first * pitch + self.panel.channels.start;
             let residual = residual.map(|residual| residual.as_ptr().add(corner));
             finish_tile(sums, residual, floor, output.add(corner), pitch, self.panel.channels.len());
         }

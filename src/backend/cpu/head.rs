@@ -1,7 +1,7 @@
 //! Global pooling, the neck and L2 normalisation.
 
 use super::isa::Isa;
-use super::math::{at_least, power};
+use super::math::at_least;
 use super::max_pool::largest;
 use super::statistics::means;
 use super::team;
@@ -25,13 +25,13 @@ fn gem(isa: Isa, exponent: f32, input: &[f32], output: &mut [f32]) {
     let pixels = (input.len() / channels) as f32;
     team::for_each(output.chunks_mut(TASK_CHANNELS).enumerate(), |(task, sums)| {
         sums.fill(0.0);
-        isa.vectorise(
+        isa.with_math(
             #[inline(always)]
-            || {
+            |math| {
                 for pixel in input[task * TASK_CHANNELS..].chunks(channels) {
                     for (sum, &x) in sums.iter_mut().zip(pixel) {
                         // 0 * x is NaN for an overflow of either sign, which the floor would hide.
-                        *sum += power(at_least(x, GEM_FLOOR), exponent) + 0.0 * x;
+                        *sum += math.power(at_least(x, GEM_FLOOR), exponent) + 0.0 * x;
                     }
                 }
             },

@@ -16,7 +16,7 @@ pub(super) fn fill(isa: Isa, input: &InputSpec, crop: &Crop, image: &mut [f32]) 
         image,
         scales.len(),
         #[inline(always)]
-        |offset, pixels| {
+        |_, offset, pixels| {
             for ((value, &level), (scale, shift)) in
                 pixels.iter_mut().zip(&levels[offset..]).zip(scales.iter().zip(&shifts))
             {

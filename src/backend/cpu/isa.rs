@@ -8,6 +8,7 @@ use std::arch::is_aarch64_feature_detected as is_detected;
 #[cfg(target_arch = "x86_64")]
 use std::arch::is_x86_feature_detected as is_detected;
 
+use super::math::Math;
 use super::vector::{self, Dots, Tile, Vector, Word};
 use crate::error::{Error, Result};
 
@@ -138,13 +139,22 @@ impl Isa {
     /// Compiles `work` for this instruction set. It, and what it calls, must be `#[inline(always)]`.
     #[inline(always)]
     pub(super) fn vectorise<T>(self, work: impl FnOnce() -> T) -> T {
+        self.with_math(
+            #[inline(always)]
+            |_| work(),
+        )
+    }
+
+    /// As [`Self::vectorise`].
+    #[inline(always)]
+    pub(super) fn with_math<T>(self, work: impl FnOnce(Math) -> T) -> T {
         struct Loop<F>(F);
-        impl<T, F: FnOnce() -> T> Kernel for Loop<F> {
+        impl<T, F: FnOnce(Math) -> T> Kernel for Loop<F> {
             type Output = T;
 
             #[inline(always)]
             unsafe fn run_with<V: Vector>(self) -> T {
-                (self.0)()
+                (self.0)(Math { has_fused_products: V::HAS_FUSED_PRODUCTS })
             }
         }
         // SAFETY: it has no conditions.

@@ -6,40 +6,79 @@ pub(super) fn at_least(x: f32, floor: f32) -> f32 {
     if x < floor { floor } else { x }
 }
 
-/// 2^x for x in -126..=127, within 3e-7.
-#[inline(always)]
-fn exp2(x: f32) -> f32 {
-    // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
-    const ROUNDER: f32 = 12_582_912.0;
-    const TAYLOR: [f32; 6] =
-        [1.540_353e-4, 1.333_355_8e-3, 9.618_129e-3, 5.550_411e-2, 0.240_226_5, std::f32::consts::LN_2];
-    let shifted = x + ROUNDER;
-    let fraction = x - (shifted - ROUNDER);
-    let power = TAYLOR[1..].iter().fold(TAYLOR[0], |sum, term| sum * fraction + term) * fraction + 1.0;
-    power * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
+/// The functions that need polynomials. Inside a kernel it is a constant, so each compiles to one kind of instruction.
+#[derive(Clone, Copy)]
+pub(super) struct Math {
+    /// Without the instruction, `f32::mul_add` is a slow library call.
+    pub has_fused_products: bool,
 }
 
-/// log2 of a positive, normal number.
-#[inline(always)]
-fn log2(x: f32) -> f32 {
-    // x = 2^exponent * m with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)).
-    let exponent = (x.to_bits() as i32).wrapping_sub(std::f32::consts::FRAC_1_SQRT_2.to_bits() as i32) >> 23;
-    let mantissa = f32::from_bits(x.to_bits().wrapping_sub((exponent << 23) as u32));
-    let z = (mantissa - 1.0) / (mantissa + 1.0);
-    let atanh = z * [1.0 / 5.0, 1.0 / 3.0, 1.0].iter().fold(1.0 / 7.0, |sum, term| sum * (z * z) + term);
-    exponent as f32 + 2.0 * std::f32::consts::LOG2_E * atanh
-}
+impl Math {
+    /// For the few values outside kernels.
+    pub const PLAIN: Self = Self { has_fused_products: false };
 
-/// x^p for positive x. Past fp32's range it is infinite.
-#[inline(always)]
-pub(super) fn power(x: f32, exponent: f32) -> f32 {
-    exp2((exponent * log2(x)).clamp(-126.0, 128.0))
-}
+    #[inline(always)]
+    pub fn mul_add(self, x: f32, factor: f32, addend: f32) -> f32 {
+        if self.has_fused_products { x.mul_add(factor, addend) } else { x * factor + addend }
+    }
 
-#[inline(always)]
-pub(super) fn sigmoid(x: f32) -> f32 {
-    // The clamp keeps results clear of subnormals, which are slow.
-    1.0 / (1.0 + exp2((-std::f32::consts::LOG2_E * x).clamp(-60.0, 60.0)))
+    /// The highest power's coefficient is first.
+    #[inline(always)]
+    fn polynomial<const TERMS: usize>(self, terms: [f32; TERMS], x: f32) -> f32 {
+        let mut sum = terms[0];
+        for &term in &terms[1..] {
+            sum = self.mul_add(sum, x, term);
+        }
+        sum
+    }
+
+    /// 2^x for x in -126..=127, within 3e-7.
+    #[inline(always)]
+    fn exp2(self, x: f32) -> f32 {
+        // Adding 1.5 * 2^23 leaves the nearest integer in the low bits, and 127 more makes that an exponent.
+        const ROUNDER: f32 = 12_582_912.0 + 127.0;
+        #[expect(clippy::approx_constant, reason = "a fitted term lies near ln 2")]
+        const MINIMAX: [f32; 6] = [1.326_474_2e-3, 9.671_518e-3, 5.550_734e-2, 0.240_222_42, 0.693_147, 1.0];
+        let shifted = x + ROUNDER;
+        self.polynomial(MINIMAX, x - (shifted - ROUNDER)) * f32::from_bits(shifted.to_bits() << 23)
+    }
+
+    /// log2 of a positive, normal number.
+    #[inline(always)]
+    fn log2(self, x: f32) -> f32 {
+        // x = 2^exponent * m with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)).
+        let exponent = (x.to_bits() as i32).wrapping_sub(std::f32::consts::FRAC_1_SQRT_2.to_bits() as i32) >> 23;
+        let mantissa = f32::from_bits(x.to_bits().wrapping_sub((exponent << 23) as u32));
+        let z = (mantissa - 1.0) / (mantissa + 1.0);
+        let atanh = z * self.polynomial([1.0 / 7.0, 1.0 / 5.0, 1.0 / 3.0, 1.0], z * z);
+        self.mul_add(2.0 * std::f32::consts::LOG2_E, atanh, exponent as f32)
+    }
+
+    /// x^p for positive x. Past fp32's range it is infinite.
+    #[inline(always)]
+    pub fn power(self, x: f32, exponent: f32) -> f32 {
+        self.exp2((exponent * self.log2(x)).clamp(-126.0, 128.0))
+    }
+
+    #[inline(always)]
+    pub fn sigmoid(self, x: f32) -> f32 {
+        // The clamp keeps results clear of subnormals, which are slow.
+        1.0 / (1.0 + self.exp2((-std::f32::consts::LOG2_E * x).clamp(-60.0, 60.0)))
+    }
+
+    /// e^x for x at most 0.
+    #[inline(always)]
+    pub fn decay(self, x: f32) -> f32 {
+        self.exp2(at_least(std::f32::consts::LOG2_E * x, -60.0))
+    }
+
+    /// GELU with erf, within 1e-6: max(x, 0) - |x| * Q(|x|), where Q is the normal distribution's tail.
+    #[inline(always)]
+    pub fn gelu(self, x: f32) -> f32 {
+        // A minimax fit to log2 Q, which goes on falling beyond the range that it was fitted to.
+        const TAIL: [f32; 6] = [-4.898_552_4e-4, 7.211_32e-3, -5.217_819e-2, -0.459_563_55, -1.151_011_8, -1.0];
+        self.mul_add(-x.abs(), self.exp2(at_least(self.polynomial(TAIL, x.abs()), -60.0)), at_least(x, 0.0))
+    }
 }
 
 #[inline(always)]
@@ -47,32 +86,27 @@ pub(super) fn hard_sigmoid(x: f32) -> f32 {
     (x * (1.0 / 6.0) + 0.5).clamp(0.0, 1.0)
 }
 
-/// e^x for x at most 0.
+/// Combines each lane's values, and then the lanes by halves. The length is a multiple of 8.
 #[inline(always)]
-pub(super) fn decay(x: f32) -> f32 {
-    exp2(at_least(std::f32::consts::LOG2_E * x, -60.0))
-}
-
-/// GELU with erf, by Abramowitz and Stegun's formula 7.1.26, which is within 2e-7.
-#[inline(always)]
-pub(super) fn gelu(x: f32) -> f32 {
-    const TERMS: [f32; 4] = [-1.453_152, 1.421_413_8, -0.284_496_72, 0.254_829_6];
-    let z = x.abs() * std::f32::consts::FRAC_1_SQRT_2;
-    let t = 1.0 / (1.0 + 0.327_591_1 * z);
-    let tail = 0.5 * t * TERMS.iter().fold(1.061_405_4, |sum, term| sum * t + term) * decay(-z * z);
-    x * if x < 0.0 { tail } else { 1.0 - tail }
-}
-
-/// The sum of `term` over `values`, in independent lanes. The length is a multiple of 8.
-#[inline(always)]
-pub(super) fn sum_of(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
-    let mut lanes = [0.0; 8];
-    for chunk in values.as_chunks::<8>().0 {
-        for lane in 0..8 {
-            lanes[lane] += term(chunk[lane]);
+pub(super) fn reduce(values: &[f32], start: f32, term: impl Fn(f32) -> f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
+    let (mut lanes, (chunks, rest)) = ([start; 16], values.as_chunks::<16>());
+    for chunk in chunks {
+        for lane in 0..16 {
+            lanes[lane] = combine(lanes[lane], term(chunk[lane]));
         }
     }
-    lanes.iter().sum()
+    let mut half: [f32; 8] = std::array::from_fn(|lane| combine(lanes[lane], lanes[lane + 8]));
+    if let Some(rest) = rest.first_chunk::<8>() {
+        half = std::array::from_fn(|lane| combine(half[lane], term(rest[lane])));
+    }
+    let quarter: [f32; 4] = std::array::from_fn(|lane| combine(half[lane], half[lane + 4]));
+    combine(combine(quarter[0], quarter[2]), combine(quarter[1], quarter[3]))
+}
+
+/// The length is a multiple of 8.
+#[inline(always)]
+pub(super) fn sum_of(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
+    reduce(values, 0.0, term, |sum, term| sum + term)
 }
 
 /// The lengths are a multiple of 8.
@@ -85,4 +119,27 @@ pub(super) fn dot(a: &[f32], b: &[f32]) -> f32 {
         }
     }
     lanes.iter().sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gelu_and_sigmoid_keep_their_bounds_over_the_whole_line() {
+        // Simpson's rule, over the normal density.
+        let normal_cdf = |x: f64| {
+            let density = |i: i32| (-0.5 * (x * f64::from(i) / 2000.0).powi(2)).exp() / std::f64::consts::TAU.sqrt();
+            0.5 + (0..1000).map(|i| density(2 * i) + 4.0 * density(2 * i + 1) + density(2 * i + 2)).sum::<f64>() * x
+                / 6000.0
+        };
+        for math in [Math::PLAIN, Math { has_fused_products: true }] {
+            for x in (-400..=400).map(|i| f64::from(i) / 32.0) {
+                assert!((f64::from(math.gelu(x as f32)) - x * normal_cdf(x)).abs() < 1e-6, "{x}");
+                assert!((f64::from(math.sigmoid(x as f32)) - 1.0 / (1.0 + (-x).exp())).abs() < 3e-7, "{x}");
+            }
+            assert!(math.gelu(1e9) == 1e9 && math.gelu(-1e9).abs() < 1e-6);
+            assert!([f32::NAN, f32::INFINITY, f32::NEG_INFINITY].iter().all(|&x| !math.gelu(x).is_finite()));
+        }
+    }
 }

@@ -14,6 +14,7 @@ mod depthwise;
 mod direct;
 mod direct_tile;
 mod gemm;
+mod grid;
 mod head;
 mod input;
 mod integer;
@@ -34,6 +35,7 @@ mod team;
 mod tokens;
 mod vector;
 mod winograd;
+mod winograd_product;
 mod winograd_transform;
 
 use std::collections::BTreeMap;

@@ -33,7 +33,7 @@ pub(super) fn spread(isa: Isa, width: usize, input: &[f32], gram: &[f32], output
         output,
         width,
         #[inline(always)]
-        |offset, pixel| {
+        |_, offset, pixel| {
             pixel.fill(0.0);
             for (row, &theta) in gram.chunks_exact(width).zip(&input[3 * offset..]) {
                 add_scaled(pixel, theta, row);

@@ -2,7 +2,7 @@
 
 use super::activation::Epilogue;
 use super::isa::Isa;
-use super::math::{at_least, sigmoid};
+use super::math::{Math, at_least};
 use super::rewrite::{for_each_pixel, long_row};
 use super::statistics::{Moments, excite, means, measure_as_it_is};
 use crate::model::graph::{Activation, Gate, IMAGE_CHANNELS, InstanceNorm};
@@ -39,7 +39,8 @@ pub(super) fn gate(isa: Isa, gate: &Gate, input: &[f32], lines: &mut [f32]) {
                 let moments = Moments::pooled(group.iter().map(|&mean| Moments { mean, variance: 0.0 }));
                 let scale = (moments.variance + epsilon).sqrt().recip();
                 for c in first..first + width {
-                    scales[c] = sigmoid((means[c] - moments.mean) * scale * affine.weight[c] + affine.bias[c]);
+                    scales[c] =
+                        Math::PLAIN.sigmoid((means[c] - moments.mean) * scale * affine.weight[c] + affine.bias[c]);
                 }
             }
         }
@@ -58,7 +59,7 @@ pub(super) fn apply(isa: Isa, activation: Option<&Activation>, inputs: &[&[f32]]
         output,
         row,
         #[inline(always)]
-        |offset, pixels| {
+        |_, offset, pixels| {
             let residual = inputs.get(2).map_or(&nothing[..], |residual| &residual[offset..]);
             let floor = epilogue.floor;
             let terms = inputs[0][offset..].iter().zip(residual).zip(scales.iter().zip(&shifts));

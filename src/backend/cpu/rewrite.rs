@@ -1,6 +1,7 @@
 //! The parallel loop of operators that write a map one pixel at a time.
 
 use super::isa::Isa;
+use super::math::Math;
 use super::team;
 use super::vector::MOST_LANES;
 
@@ -15,17 +16,22 @@ pub(super) fn long_row(channels: usize) -> usize {
     LONG_ROW.next_multiple_of(channels * (MOST_LANES >> channels.trailing_zeros().min(MOST_LANES.ilog2())))
 }
 
-/// Calls `write(offset, pixel)` for every pixel of `output`, in parallel and vectorised. If `channels` is a
+/// Calls `write(math, offset, pixel)` for every pixel of `output`, in parallel and vectorised. If `channels` is a
 /// [`long_row`], the last may be shorter.
 #[inline(always)]
-pub(super) fn for_each_pixel(isa: Isa, output: &mut [f32], channels: usize, write: impl Fn(usize, &mut [f32]) + Sync) {
+pub(super) fn for_each_pixel(
+    isa: Isa,
+    output: &mut [f32],
+    channels: usize,
+    write: impl Fn(Math, usize, &mut [f32]) + Sync,
+) {
     let task_len = TASK_VALUES.next_multiple_of(channels);
     team::for_each(output.chunks_mut(task_len).enumerate(), |(task, pixels)| {
-        isa.vectorise(
+        isa.with_math(
             #[inline(always)]
-            || {
+            |math| {
                 for (index, pixel) in pixels.chunks_mut(channels).enumerate() {
-                    write(task * task_len + index * channels, pixel);
+                    write(math, task * task_len + index * channels, pixel);
                 }
             },
         );

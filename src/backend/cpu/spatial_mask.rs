@@ -1,7 +1,7 @@
 //! The spatial + channel masks.
 
 use super::isa::Isa;
-use super::math::{at_least, sigmoid};
+use super::math::at_least;
 use super::rewrite::for_each_pixel;
 use crate::model::graph::{SPATIAL_KERNEL, Shape, SpatialGate};
 use crate::plan::table;
@@ -13,7 +13,7 @@ pub(super) fn pixel_summary(isa: Isa, channels: usize, input: &[f32], output: &m
         output,
         2,
         #[inline(always)]
-        |offset, summary| {
+        |_, offset, summary| {
             let (mut maxima, mut sums) = ([f32::NEG_INFINITY; 8], [0.0; 8]);
             for chunk in input[offset / 2 * channels..][..channels].as_chunks::<8>().0 {
                 maxima = std::array::from_fn(|i| at_least(chunk[i], maxima[i]));
@@ -41,7 +41,7 @@ pub(super) fn apply(
         output,
         shape.channels,
         #[inline(always)]
-        |offset, pixel| {
+        |math, offset, pixel| {
             let (row, column) = (offset / shape.channels / shape.width, offset / shape.channels % shape.width);
             let mut logit = gate.bias;
             for tap in 0..of_mean.len() {
@@ -52,7 +52,7 @@ pub(super) fn apply(
                     logit += of_maximum[tap] * summary[neighbour] + of_mean[tap] * summary[neighbour + 1];
                 }
             }
-            let (base, slope) = if is_complement { (1.0, -sigmoid(logit)) } else { (0.0, sigmoid(logit)) };
+            let (base, slope) = if is_complement { (1.0, -math.sigmoid(logit)) } else { (0.0, math.sigmoid(logit)) };
             for ((value, x), channel_gate) in pixel.iter_mut().zip(&input[offset..]).zip(channel_gates) {
                 *value = x * (base + slope * channel_gate);
             }

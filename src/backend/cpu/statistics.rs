@@ -2,7 +2,7 @@
 
 use super::activation;
 use super::isa::Isa;
-use super::math::{at_least, dot, hard_sigmoid, sigmoid};
+use super::math::{Math, at_least, dot, hard_sigmoid};
 use super::rewrite::long_row;
 use super::team;
 use crate::model::graph::Excitation;
@@ -57,7 +57,7 @@ pub(super) fn measure_as_it_is(isa: Isa, input: &[f32], channels: usize) -> Vec<
     const LEAST_ROW: usize = 64;
     let pixels = input.len() / channels;
     let row = channels * LEAST_ROW.div_ceil(channels).next_power_of_two().min(1 << pixels.trailing_zeros());
-    let columns = measure(isa, input, &input[input.len() / row / 2 * row..][..row], |_| |_, x| x);
+    let columns = measure(isa, input, &input[input.len() / row / 2 * row..][..row], |_, _| |_, x| x);
     if row == channels {
         return columns;
     }
@@ -72,16 +72,16 @@ pub(super) fn measure<T: Fn(usize, f32) -> f32>(
     isa: Isa,
     input: &[f32],
     pivots: &[f32],
-    make_transform: impl Fn(usize) -> T + Sync,
+    make_transform: impl Fn(Math, usize) -> T + Sync,
 ) -> Vec<Moments> {
     // Pixels in one task. Summing in stretches also keeps fp32's rounding from growing with the number of pixels.
     let stretch = (8192 / pivots.len()).clamp(48, 256);
     let (channels, pixels) = (pivots.len(), input.len() / pivots.len());
     let mut partials = vec![0.0; pixels.div_ceil(stretch) * 2 * channels];
     team::for_each(input.chunks(stretch * channels).zip(partials.chunks_mut(2 * channels)), |(pixels, partial)| {
-        isa.vectorise(
+        isa.with_math(
             #[inline(always)]
-            || add_deviations(pixels, pivots, partial, make_transform(pivots.len())),
+            |math| add_deviations(pixels, pivots, partial, make_transform(math, pivots.len())),
         );
     });
     let mut totals = vec![0.0; 2 * channels];
@@ -145,6 +145,6 @@ pub(super) fn excite(isa: Isa, excitation: &Excitation, means: &[f32]) -> Vec<f3
     if excitation.is_hard {
         logits.into_iter().map(hard_sigmoid).collect()
     } else {
-        logits.into_iter().map(sigmoid).collect()
+        logits.into_iter().map(|logit| Math::PLAIN.sigmoid(logit)).collect()
     }
 }

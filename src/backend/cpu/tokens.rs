@@ -30,7 +30,7 @@ pub(super) fn layer_norm(isa: Isa, affine: &Affine, epsilon: f32, input: &[f32],
         output,
         affine.bias.len(),
         #[inline(always)]
-        |offset, token| {
+        |_, offset, token| {
             let len = token.len();
             let (input, weight, bias) = (&input[offset..][..len], &affine.weight[..len], &affine.bias[..len]);
             let mean = sum_of(input, |x| x) / len as f32;

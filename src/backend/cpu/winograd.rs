@@ -1,6 +1,6 @@
 //! 3×3 convolution by Winograd's F(4×4, 3×3): 36 products for each 4×4 patch of output, in place of 144.
 //!
-//! A thread transforms a few patches of the input. For each group of output channels that it draws, it runs one small
+//! A thread transforms a few patches of the input. For each panel of output channels that it draws, it runs one small
 //! matrix product at each of the 36 points, and transforms those sums back with bias, residual and activation.
 
 use std::ops::Range;
@@ -9,29 +9,23 @@ use rayon::prelude::*;
 
 use super::activation::{Block, Epilogue};
 use super::buffer::{AlignedBuffer, LINE, SharedOutput, with_scratch};
-use super::gemm::{self, COMMON_COLUMNS, COMMON_ROWS, ROW_PITCH, Strip};
 use super::isa::{Isa, Kernel};
 use super::team::{self, Tasks};
 use super::vector::{CHANNEL_STEP, MOST_LANES, Vector};
-use super::winograd_transform::{self as transform, PATCH, SPAN};
+use super::winograd_product::{BLOCK, Layout, Products, place};
+use super::winograd_transform::{self as transform, PATCH, SPAN, TAPS};
 use crate::model::graph::{Shape, Window};
 use crate::plan::Conv;
 
 const POINTS: usize = SPAN * SPAN;
-/// Patches in a task. With fewer than this in all, reading four times the weights costs more than the products save.
-const BLOCK: usize = COMMON_ROWS;
-/// Output channels whose sums are finished together. The pitch of the sums is an odd number of lines.
-const GROUP: usize = COMMON_COLUMNS;
-const SUMS_PITCH: usize = GROUP + LINE;
-const SUMS_LEN: usize = POINTS * BLOCK * SUMS_PITCH;
-const POINT_LEN: usize = BLOCK * ROW_PITCH;
 
 pub(super) struct WinogradConv {
     isa: Isa,
-    /// `[group][point][pass][panel][k][column]`, which is the order that they are read in.
+    layout: Layout,
+    /// `[panel][row of points][term][channel][column]`, which is the order that they are read in.
     weights: AlignedBuffer,
-    /// Stretches of the input channels.
-    passes: Vec<Range<usize>>,
+    /// One pixel of it.
+    padding: Vec<f32>,
     bias: Vec<f32>,
     epilogue: Epilogue,
     from: Shape,
@@ -50,33 +44,36 @@ impl WinogradConv {
     }
 
     pub fn new(isa: Isa, conv: &Conv, from: Shape) -> Self {
-        let passes = gemm::passes(from.channels);
-        let mut weights =
-            AlignedBuffer::zeroed(POINTS * from.channels * conv.bias.len().next_multiple_of(isa.tile().columns()));
+        let layout = Layout::of(isa.tile());
+        let panel_len = SPAN * layout.terms * from.channels * layout.columns;
+        let mut weights = AlignedBuffer::zeroed(conv.bias.len().div_ceil(layout.columns) * panel_len);
         let filters = AlignedBuffer::values_of(&conv.filters[0].spread_over(from.channels).weight);
-        let groups =
-            weights.par_chunks_mut(POINTS * from.channels * GROUP).zip(filters.par_chunks(GROUP * from.channels * 9));
-        groups.for_each(|(packed, filters)| {
-            // SAFETY: it has no conditions.
-            unsafe {
-                PackGroup { filters: filters.as_chunks().0, channels: from.channels, passes: &passes, packed }.run(isa)
-            };
-        });
-        Self { isa, weights, passes, bias: conv.bias.clone(), epilogue: Epilogue::new(conv.activation.as_ref()), from }
+        let panels =
+            weights.par_chunks_mut(panel_len).zip(filters.as_chunks().0.par_chunks(layout.columns * from.channels));
+        // SAFETY: it has no conditions.
+        panels.for_each(|(packed, filters)| unsafe { PackPanel { filters, channels: from.channels, packed }.run(isa) });
+        let (padding, epilogue) = (vec![0.0; from.channels], Epilogue::new(conv.activation.as_ref()));
+        Self { isa, layout, weights, padding, bias: conv.bias.clone(), epilogue, from }
     }
 
     pub fn run(&self, inputs: &[&[f32]], output: &mut [f32]) {
-        let (patches, groups) = (patches_of(self.from), self.bias.len().div_ceil(GROUP));
+        let (patches, panels) = (patches_of(self.from), self.bias.len().div_ceil(self.layout.columns));
         assert!(inputs[0].len() == self.from.len() && output.len() == self.from.pixels() * self.bias.len());
         assert!(inputs[1..].iter().all(|residual| residual.len() == output.len()));
         let output = SharedOutput::new(output);
-        team::for_each_block(patches.div_ceil(BLOCK), groups, |block, groups| {
+        team::for_each_block(patches.div_ceil(BLOCK), panels, |block, panels| {
             let patches = block * BLOCK..patches.min((block + 1) * BLOCK);
-            with_scratch(SUMS_LEN + self.passes.len() * POINTS * POINT_LEN, |scratch| {
-                // SAFETY: the lengths were asserted above, and no other task has these patches and groups.
-                unsafe { Patches { conv: self, inputs, output: &output, patches, groups, scratch }.run(self.isa) };
+            with_scratch(POINTS * (self.point_len() + BLOCK * self.layout.columns), |scratch| {
+                // SAFETY: the lengths were asserted above, and no other task has these patches and panels.
+                unsafe { Patches { conv: self, inputs, output: &output, patches, panels, scratch }.run(self.isa) };
             });
         });
+    }
+
+    /// Of a block's values at one point. An odd number of lines keeps the points in different cache sets.
+    #[inline(always)]
+    fn point_len(&self) -> usize {
+        BLOCK * self.from.channels.next_multiple_of(LINE) + LINE
     }
 
     /// The index of each pixel in a square that starts `margin` before a patch's corner, unless it is outside the map.
@@ -90,69 +87,51 @@ impl WinogradConv {
         })
     }
 
-    fn channels_of(&self, group: usize) -> Range<usize> {
-        group * GROUP..self.bias.len().min((group + 1) * GROUP)
-    }
-
-    /// Fills `points` as `[pass][point][patch][ROW_PITCH]`.
+    /// Fills `points` as `[point][place]`.
     ///
     /// # Safety
     /// The processor must have `V`'s instruction set.
     #[inline(always)]
     unsafe fn transform_input<V: Vector>(&self, input: &[f32], patches: Range<usize>, points: &mut [f32]) {
-        static PADDING: [f32; gemm::MAX_DEPTH] = [0.0; gemm::MAX_DEPTH];
-        for (pass, points) in self.passes.iter().zip(points.chunks_exact_mut(POINTS * POINT_LEN)) {
-            for (row, patch) in (0..BLOCK).zip(patches.clone()) {
-                let pixels: [_; POINTS] = self.pixels_of::<SPAN, POINTS>(patch, 1).map(|pixel| {
-                    pixel
-                        .map_or(&PADDING[..pass.len()], |pixel| &input[pixel * self.from.channels..][pass.clone()])
-                        .as_ptr()
-                });
-                for channel in (0..pass.len()).step_by(V::LANES) {
-                    let target = points[row * ROW_PITCH + channel..].as_mut_ptr();
-                    transform::input(
-                        #[inline(always)]
-                        // SAFETY: every pixel has the pass's channels.
-                        |y, x| unsafe { V::load_up_to(pixels[y * SPAN + x].add(channel), pass.len() - channel) },
-                        #[inline(always)]
-                        // SAFETY: each point has BLOCK rows, and a row has room for whole vectors.
-                        |y, x, value| unsafe { value.store(target.add((y * SPAN + x) * POINT_LEN)) },
-                    );
-                }
+        let (channels, point_len) = (self.from.channels, self.point_len());
+        assert!(points.len() == POINTS * point_len);
+        for (row, patch) in (0..BLOCK).zip(patches) {
+            let pixels: [_; POINTS] = self
+                .pixels_of::<SPAN, POINTS>(patch, 1)
+                .map(|pixel| pixel.map_or(&self.padding[..], |pixel| &input[pixel * channels..][..channels]).as_ptr());
+            for channel in (0..channels).step_by(V::LANES) {
+                let target = points[place(row, channel)..].as_mut_ptr();
+                transform::input(
+                    #[inline(always)]
+                    // SAFETY: every pixel has the channels.
+                    |y, x| unsafe { V::load_up_to(pixels[y * SPAN + x].add(channel), channels - channel) },
+                    #[inline(always)]
+                    // SAFETY: each point has whole lines for BLOCK patches.
+                    |y, x, value| unsafe { value.store(target.add((y * SPAN + x) * point_len)) },
+                );
             }
         }
     }
 
-    /// Fills `sums` as `[point][patch][SUMS_PITCH]`.
-    fn multiply(&self, group: usize, patches: usize, points: &[f32], sums: &mut [f32]) {
-        let (mut weights, columns) =
-            (&self.weights[group * POINTS * self.from.channels * GROUP..], self.isa.tile().columns());
-        for (point, sums) in sums.chunks_exact_mut(BLOCK * SUMS_PITCH).enumerate() {
-            for (index, pass) in self.passes.iter().enumerate() {
-                for column in (0..self.channels_of(group).len()).step_by(columns) {
-                    let panel;
-                    (panel, weights) = weights.split_at(pass.len() * columns);
-                    let (a, output) = (&points[(index * POINTS + point) * POINT_LEN..], sums[column..].as_mut_ptr());
-                    let strip = Strip {
-                        addend: (index > 0).then_some(output),
-                        upcoming: Some(weights.as_ptr()),
-                        ..Strip::plain(a, panel, output, SUMS_PITCH, patches, columns)
-                    };
-                    // SAFETY: `sums` is this thread's, and has BLOCK rows of at least GROUP columns.
-                    unsafe { strip.run(self.isa) };
-                }
-            }
+    /// Fills `sums` as `[point][patch][column]`.
+    fn multiply(&self, panel: usize, patch_count: usize, points: &[f32], sums: &mut [f32]) {
+        let rows = self.weights.chunks(self.layout.terms * self.from.channels * self.layout.columns).skip(panel * SPAN);
+        for ((patches, sums), panel) in
+            points.chunks(points.len() / SPAN).zip(sums.chunks_mut(sums.len() / SPAN)).zip(rows)
+        {
+            // SAFETY: it has no conditions.
+            unsafe { Products { patches, patch_count, panel, sums }.run(self.isa) };
         }
     }
 }
 
-/// Some patches, and the groups of their output channels that a thread draws.
+/// Some patches, and the panels of their output channels that a thread draws.
 struct Patches<'a> {
     conv: &'a WinogradConv,
     inputs: &'a [&'a [f32]],
     output: &'a SharedOutput<'a>,
     patches: Range<usize>,
-    groups: Tasks<'a>,
+    panels: Tasks<'a>,
     scratch: &'a mut [f32],
 }
 
@@ -160,26 +139,30 @@ impl Kernel for Patches<'_> {
     type Output = ();
 
     /// # Safety
-    /// `output`, and any residual, must be the whole map. No other thread may use these groups of these patches.
+    /// `output`, and any residual, must be the whole map. No other thread may use these panels of these patches.
     #[inline(always)]
     unsafe fn run_with<V: Vector>(self) {
-        let Self { conv, inputs, output, patches, groups, scratch } = self;
-        let ((sums, points), residual) = (scratch.split_at_mut(SUMS_LEN), inputs.get(1).map(|map| map.as_ptr()));
+        let Self { conv, inputs, output, patches, panels, scratch } = self;
+        let columns = const { Layout::of(V::TILE).columns };
+        let ((sums, points), residual) =
+            (scratch.split_at_mut(POINTS * BLOCK * columns), inputs.get(1).map(|map| map.as_ptr()));
         // SAFETY: the caller's promise.
         unsafe { conv.transform_input::<V>(inputs[0], patches.clone(), points) };
-        for group in groups {
-            conv.multiply(group, patches.len(), points, sums);
+        for panel in panels {
+            conv.multiply(panel, patches.len(), points, sums);
             for (row, patch) in (0..BLOCK).zip(patches.clone()) {
-                let (pixels, channels) =
-                    (conv.pixels_of::<PATCH, { PATCH * PATCH }>(patch, 0), conv.channels_of(group));
+                let (pixels, channels) = (
+                    conv.pixels_of::<PATCH, { PATCH * PATCH }>(patch, 0),
+                    panel * columns..conv.bias.len().min((panel + 1) * columns),
+                );
                 for channel in channels.clone().step_by(V::LANES) {
-                    let (sums, left) = (sums[row * SUMS_PITCH + channel % GROUP..].as_ptr(), channels.end - channel);
+                    let (sums, left) = (sums[row * columns + channel % columns..].as_ptr(), channels.end - channel);
                     // SAFETY: `left` channels of the bias remain.
                     let bias = unsafe { V::load_up_to(conv.bias.as_ptr().add(channel), left) };
                     transform::output(
                         #[inline(always)]
                         // SAFETY: each point has BLOCK rows, and a row has whole vectors.
-                        |y, x| unsafe { V::load(sums.add((y * SPAN + x) * BLOCK * SUMS_PITCH)) },
+                        |y, x| unsafe { V::load(sums.add((y * SPAN + x) * BLOCK * columns)) },
                         #[inline(always)]
                         |y, x, value| {
                             let Some(pixel) = pixels[y * PATCH + x] else { return };
@@ -203,42 +186,43 @@ impl Kernel for Patches<'_> {
     }
 }
 
-/// Transforms one group's `[out][in]` filters into `[point][pass][panel][k][column]`.
-struct PackGroup<'a> {
-    filters: &'a [[f32; 9]],
+/// Transforms one panel's `[out][in]` filters.
+struct PackPanel<'a> {
+    filters: &'a [[f32; TAPS * TAPS]],
     channels: usize,
-    passes: &'a [Range<usize>],
     packed: &'a mut [f32],
 }
 
-impl Kernel for PackGroup<'_> {
+impl Kernel for PackPanel<'_> {
     type Output = ();
 
     #[inline(always)]
     unsafe fn run_with<V: Vector>(self) {
-        let Self { filters, channels, passes, packed } = self;
-        let (point_len, columns) = (packed.len() / POINTS, V::TILE.columns());
-        for pass in passes {
-            for (panel, filters) in filters.chunks(columns * channels).enumerate() {
-                for k in 0..pass.len() {
-                    let start = pass.start * point_len / channels + (panel * pass.len() + k) * columns;
-                    for (vector, filters) in filters.chunks(V::LANES * channels).enumerate() {
-                        let mut taps = [[0.0; MOST_LANES]; 9];
-                        for (lane, filter) in filters[pass.start + k..].iter().step_by(channels).enumerate() {
-                            taps.iter_mut().zip(filter).for_each(|(tap, &weight)| tap[lane] = weight);
-                        }
-                        transform::filter(
-                            #[inline(always)]
-                            // SAFETY: the caller vouches for the instruction set, and a tap fills any vector.
-                            |y, x| unsafe { V::load(taps[3 * y + x].as_ptr()) },
-                            #[inline(always)]
-                            |y, x, value| {
-                                let target =
-                                    &mut packed[(y * SPAN + x) * point_len + start + vector * V::LANES..][..V::LANES];
-                                // SAFETY: it has a vector's length.
-                                unsafe { value.store(target.as_mut_ptr()) }
-                            },
-                        );
+        let (Self { filters, channels, packed }, Layout { columns, terms }) = (self, Layout::of(V::TILE));
+        for channel in 0..channels {
+            for (vector, filters) in filters.chunks(V::LANES * channels).enumerate() {
+                let mut taps = [[0.0; MOST_LANES]; TAPS * TAPS];
+                for (lane, filter) in filters[channel..].iter().step_by(channels).enumerate() {
+                    taps.iter_mut().zip(filter).for_each(|(tap, &weight)| tap[lane] = weight);
+                }
+                // SAFETY: the caller vouches for the instruction set, and a tap fills any vector.
+                let mut by_column = [[unsafe { V::splat(0.0) }; SPAN]; TAPS];
+                for (x, values) in by_column.iter_mut().enumerate() {
+                    // SAFETY: as above.
+                    *values = transform::filter_axis(unsafe {
+                        [
+                            V::load(taps[x].as_ptr()),
+                            V::load(taps[TAPS + x].as_ptr()),
+                            V::load(taps[2 * TAPS + x].as_ptr()),
+                        ]
+                    });
+                }
+                for (y, polynomial) in (0..SPAN).map(|y| by_column.map(|values| values[y])).enumerate() {
+                    let values = if terms == TAPS { &polynomial[..] } else { &transform::filter_axis(polynomial) };
+                    for (term, value) in values.iter().enumerate() {
+                        let start = ((y * terms + term) * channels + channel) * columns + vector * V::LANES;
+                        // SAFETY: it has a vector's length.
+                        unsafe { value.store(packed[start..][..V::LANES].as_mut_ptr()) }
                     }
                 }
             }

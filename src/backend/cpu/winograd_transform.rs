@@ -6,12 +6,15 @@ use super::vector::Vector;
 
 /// The side of a patch of output, and of the input that it needs.
 pub(super) const PATCH: usize = 4;
-pub(super) const SPAN: usize = PATCH + 2;
+pub(super) const TAPS: usize = 3;
+pub(super) const SPAN: usize = PATCH + TAPS - 1;
 
 const A: f32 = 0.625;
 const B: f32 = 1.5;
 const AA: f32 = A * A;
 const BB: f32 = B * B;
+/// Those between 0 and infinity.
+pub(super) const INNER_POINTS: [f32; 4] = [A, -A, B, -B];
 
 /// Applies a transform of one axis to the columns, then to the rows.
 #[inline(always)]
@@ -61,37 +64,31 @@ pub(super) fn input<V: Vector>(read: impl Fn(usize, usize) -> V, write: impl FnM
     );
 }
 
+/// One axis of a filter, taken as a polynomial, at each point. [`output`] applies the factors that interpolation needs.
 #[inline(always)]
-pub(super) fn filter<V: Vector>(read: impl Fn(usize, usize) -> V, write: impl FnMut(usize, usize, V)) {
-    const AT_A: f32 = 1.0 / (2.0 * AA * (AA - BB));
-    const AT_B: f32 = 1.0 / (2.0 * BB * (BB - AA));
-    on_both_axes(
-        #[inline(always)]
-        |g: [V; 3]| {
-            let (even_a, even_b) = (g[0].plus(AA, g[2]).times(AT_A), g[0].plus(BB, g[2]).times(AT_B));
-            let (odd_a, odd_b) = (g[1].times(A * AT_A), g[1].times(B * AT_B));
-            [
-                g[0].times((AA * BB).recip()),
-                even_a.add(odd_a),
-                even_a.sub(odd_a),
-                even_b.add(odd_b),
-                even_b.sub(odd_b),
-                g[2],
-            ]
-        },
-        read,
-        write,
-    );
+pub(super) fn filter_axis<V: Vector>(g: [V; TAPS]) -> [V; SPAN] {
+    let mut values = [g[0], g[0], g[0], g[0], g[0], g[2]];
+    for (value, point) in values[1..].iter_mut().zip(INNER_POINTS) {
+        *value = g[0].plus(point, g[1].plus(point, g[2]));
+    }
+    values
 }
 
 #[inline(always)]
 pub(super) fn output<V: Vector>(read: impl Fn(usize, usize) -> V, write: impl FnMut(usize, usize, V)) {
+    const AT_ZERO: f32 = 1.0 / (AA * BB);
+    const AT_A: f32 = 1.0 / (2.0 * AA * (AA - BB));
+    const AT_B: f32 = 1.0 / (2.0 * BB * (BB - AA));
     on_both_axes(
         #[inline(always)]
         |m: [V; SPAN]| {
             let (even_a, odd_a, even_b, odd_b) = (m[1].add(m[2]), m[1].sub(m[2]), m[3].add(m[4]), m[3].sub(m[4]));
-            let last = m[5].plus(AA * A, odd_a).plus(BB * B, odd_b);
-            [m[0].add(even_a).add(even_b), odd_a.times(A).plus(B, odd_b), even_a.times(AA).plus(BB, even_b), last]
+            [
+                m[0].times(AT_ZERO).plus(AT_A, even_a).plus(AT_B, even_b),
+                odd_a.times(AT_A * A).plus(AT_B * B, odd_b),
+                even_a.times(AT_A * AA).plus(AT_B * BB, even_b),
+                m[5].plus(AT_A * AA * A, odd_a).plus(AT_B * BB * B, odd_b),
+            ]
         },
         read,
         write,

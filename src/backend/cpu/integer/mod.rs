@@ -7,19 +7,18 @@ mod tile;
 
 use std::ops::Range;
 
-use self::tile::{Corner, HEAD_ROWS, PADDING, ROWS, Source, Strip};
+use self::tile::{Corner, HEAD_ROWS, PADDING, Source, Strip};
 use super::activation::{Block, Epilogue};
 use super::buffer::{AlignedBuffer, SharedOutput, with_scratch};
 use super::cache::L2_BYTES;
+use super::grid::{Grid, LEAST_BLOCK_ROWS};
 use super::isa::{DotsKernel, Isa};
 use super::team;
-use super::vector::Word;
+use super::vector::{ROWS, Word};
 use crate::model::graph::{Shape, Window};
 use crate::plan::{Conv, Levels, RoundedConv, Step, Value};
 
 const MOST_BLOCK_ROWS: usize = 32 * ROWS;
-/// With fewer, the weights are read too often.
-const LEAST_BLOCK_ROWS: usize = 8 * ROWS;
 /// Values in one task of a pass over a map.
 const TASK_VALUES: usize = 1 << 14;
 
@@ -87,7 +86,7 @@ impl Windows {
 
 impl IntegerConv {
     pub fn new(isa: Isa, conv: &Conv, step: &Step) -> Self {
-        let (word, columns, to) = (isa.word(), tile::columns(isa.tile()), step.output.shape);
+        let (word, columns, to) = (isa.word(), isa.tile().columns(), step.output.shape);
         let rounded = RoundedConv::new(conv, &step.inputs);
         let panel_len = (HEAD_ROWS + rounded.weights.len() / to.channels / word.depth()) * columns;
         let mut panels = AlignedBuffer::zeroed(to.channels.div_ceil(columns) * panel_len);
@@ -139,11 +138,8 @@ impl IntegerConv {
         // A block's pixels stay in a quarter of L2.
         let pixel_bytes: usize = self.windows.iter().map(|windows| size_of_val(&windows.padding[..])).sum();
         let most_rows = (*L2_BYTES / 4 / pixel_bytes).clamp(LEAST_BLOCK_ROWS, MOST_BLOCK_ROWS);
-        let blocks = pixels.div_ceil(most_rows).next_multiple_of(if pixels > most_rows { team::size() } else { 1 });
-        let block_rows = pixels.div_ceil(blocks).max(LEAST_BLOCK_ROWS).next_multiple_of(ROWS);
         let output = SharedOutput::new(output);
-        team::for_each_block(pixels.div_ceil(block_rows), panels, |block, drawn| {
-            let rows = block * block_rows..pixels.min((block + 1) * block_rows);
+        Grid::new(pixels, most_rows, panels, self.output.shape.channels > pixels).for_each(|rows, drawn| {
             let sources: Vec<_> = (self.windows.iter().zip(maps))
                 .map(|(Windows { offsets, taps, padding, .. }, map)| Source {
                     map,
@@ -152,9 +148,9 @@ impl IntegerConv {
                     taps: *taps,
                 })
                 .collect();
-            let mut drawn = drawn.peekable();
-            while let Some(panel) = drawn.next() {
-                let next = drawn.peek().copied().unwrap_or(0);
+            let band = drawn.band.clone();
+            for panel in drawn {
+                let next = if panel + 1 < band.end { panel + 1 } else { band.start };
                 // SAFETY: the lengths were asserted above, and no other thread has this panel of these rows.
                 unsafe { self.write(&sources, rows.clone(), [panel, next], residual, &output) };
             }
@@ -171,7 +167,7 @@ impl IntegerConv {
         residual: &[f32],
         output: &SharedOutput,
     ) {
-        let (pitch, width) = (self.output.shape.channels, tile::columns(self.isa.tile()));
+        let (pitch, width) = (self.output.shape.channels, self.isa.tile().columns());
         let channels = panel * width..pitch.min((panel + 1) * width);
         let corner = |map: *const f32, value: Value| {
             let offset = (rows.start * pitch + channels.start) * value.number_bytes(size_of::<f32>());

@@ -1,20 +1,13 @@
 //! The inner loop in 8 bits: a few pixels against one panel of weights, summed and rounded in registers.
 
 use crate::backend::cpu::isa::DotsKernel;
-use crate::backend::cpu::vector::{Dots, Tile, Vector, load, prefetch, unrolled};
+use crate::backend::cpu::vector::{Dots, ROWS, Vector, load, prefetch, unrolled};
 use crate::plan::{Levels, ROUNDER};
 
-/// Pixels in a tile. Each takes an address register.
-pub(super) const ROWS: usize = 6;
 /// The offset of a tap that lies outside its map.
 pub(super) const PADDING: u32 = u32::MAX;
 /// Rows at the head of a panel: what its sums start from, their scales and their shifts.
 pub(super) const HEAD_ROWS: usize = 3;
-
-/// Output channels in a panel.
-pub(super) const fn columns(tile: Tile) -> usize {
-    tile.registers() / ROWS * tile.lanes
-}
 
 /// What one filter reads, in words.
 pub(super) struct Source<'a> {
@@ -58,10 +51,10 @@ impl DotsKernel for &Strip<'_> {
     #[inline(always)]
     unsafe fn run_with<D: Dots>(self) {
         let depth: usize = self.sources.iter().map(|source| source.taps * source.padding.len()).sum();
-        assert_eq!(self.panel.len(), (HEAD_ROWS + depth) * columns(D::Vector::TILE));
+        assert_eq!(self.panel.len(), (HEAD_ROWS + depth) * D::Vector::TILE.columns());
         // SAFETY: the caller vouches for the maps, and the assertion for the panel.
         unsafe {
-            match const { D::Vector::TILE.registers() / ROWS } {
+            match const { D::Vector::TILE.vectors } {
                 2 => self.by_tile::<D, 2>(),
                 4 => self.by_tile::<D, 4>(),
                 vectors => unreachable!("no tile has {vectors} vectors"),

@@ -15,6 +15,8 @@ pub(super) use self::x86::{Avx2, Avx512, Avx512Vnni, AvxVnni};
 /// Maps have a multiple of this many channels. So only a wider vector can be partly filled, and then by half.
 pub(super) const CHANNEL_STEP: usize = 8;
 pub(super) const MOST_LANES: usize = 16;
+/// Pixels in a tile. Each takes an address register, of which x86 has few.
+pub(super) const ROWS: usize = 6;
 
 /// A loop over a tile's rows or vectors, written out. One that the compiler left rolled would put all the sums in memory.
 macro_rules! unrolled {
@@ -31,10 +33,9 @@ macro_rules! unrolled {
 }
 pub(super) use unrolled;
 
-/// The sums that a product keeps in registers.
+/// The sums that a product keeps in registers: [`ROWS`] rows of so many vectors.
 #[derive(Clone, Copy)]
 pub(crate) struct Tile {
-    pub rows: usize,
     pub vectors: usize,
     pub lanes: usize,
 }
@@ -48,7 +49,7 @@ impl Tile {
 
     #[inline(always)]
     pub const fn registers(self) -> usize {
-        self.rows * self.vectors
+        ROWS * self.vectors
     }
 }
 
@@ -56,6 +57,7 @@ impl Tile {
 pub(crate) trait Vector: Copy {
     const TILE: Tile;
     const LANES: usize = Self::TILE.lanes;
+    const HAS_FUSED_PRODUCTS: bool = true;
 
     /// # Safety
     /// The processor must have the instruction set.

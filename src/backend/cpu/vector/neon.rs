@@ -20,7 +20,7 @@ macro_rules! arithmetic {
 }
 
 impl Vector for Neon {
-    const TILE: Tile = Tile { rows: 6, vectors: 4, lanes: 4 };
+    const TILE: Tile = Tile { vectors: 4, lanes: 4 };
 
     arithmetic!(
         add = vaddq_f32,

@@ -9,7 +9,8 @@ use crate::backend::cpu::math::at_least;
 pub(crate) struct Portable<const LANES: usize>([f32; LANES]);
 
 impl<const LANES: usize> Vector for Portable<LANES> {
-    const TILE: Tile = Tile { rows: 3 * LANES / 4, vectors: 2, lanes: LANES };
+    const TILE: Tile = Tile { vectors: LANES / 4, lanes: LANES };
+    const HAS_FUSED_PRODUCTS: bool = false;
 
     #[inline(always)]
     unsafe fn splat(value: f32) -> Self {

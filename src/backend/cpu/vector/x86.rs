@@ -50,7 +50,7 @@ macro_rules! methods {
 }
 
 impl Vector for Avx2 {
-    const TILE: Tile = Tile { rows: 6, vectors: 2, lanes: 8 };
+    const TILE: Tile = Tile { vectors: 2, lanes: 8 };
 
     methods! {
         _mm256_set1_ps, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_max_ps,
@@ -107,7 +107,7 @@ impl Avx512 {
 }
 
 impl Vector for Avx512 {
-    const TILE: Tile = Tile { rows: 12, vectors: 2, lanes: 16 };
+    const TILE: Tile = Tile { vectors: 4, lanes: 16 };
 
     methods! {
         _mm512_set1_ps, _mm512_loadu_ps, _mm512_storeu_ps, _mm512_max_ps,
