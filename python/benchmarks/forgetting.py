@@ -43,9 +43,51 @@ def lowest_threshold(policy: Path, others: Path, allowed: int) -> None:
     run("forget", "calibrate", policy, "--threshold", high, "--min-recall", 0)
 
 
-def market(folder: Path, model: Path, scratch: Path, draws: int, embeddings: Path | None) -> None:
+def labelled_pictures(folder: Path) -> list[Path]:
     parts = [sorted((folder / part).glob("*.jpg")) for part in ("query", "bounding_box_test")]
-    paths = [path for part in parts for path in part if int(path.name.split("_")[0]) > 0]
+    return [path for part in parts for path in part if int(path.name.split("_")[0]) > 0]
+
+
+def draw_policy(
+    policy: Path, paths: Sequence[Path], draw: int, *flags: object
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Enrols some people from half of their pictures. Returns their other pictures, and everyone else's."""
+    people = np.array([int(path.name[:4]) for path in paths])
+    chosen = random.Random(draw).sample(sorted(set(people)), FORGOTTEN)
+    is_theirs = np.isin(people, chosen)
+    is_scored = is_theirs.copy()
+    for person in chosen:
+        is_scored[own := np.flatnonzero(people == person)[::2]] = False
+        run("forget", "add", policy, f"p{person}", *(paths[row] for row in own), "--threshold", 0.5, *flags)
+    return is_scored, ~is_theirs
+
+
+def precisions(folder: Path, model: Path, scratch: Path, draws: int) -> None:
+    """The threshold is set in float, and then kept."""
+    paths, fingerprint = labelled_pictures(folder), json.loads(run("info", model, "--json"))["fingerprint"]
+    names, rows, shares = np.array([path.name for path in paths]), {}, np.zeros((2, 2, draws))
+    for precision in ("float", "int8"):
+        run("embed", *paths, "-m", model, "--precision", precision, "-o", embeddings := scratch / f"{precision}.npy")
+        rows[precision] = np.load(embeddings)
+    for draw in range(draws):
+        masks = draw_policy(policy := scratch / f"policy{draw}", paths, draw, "-m", model)
+        for index, values in enumerate(rows.values()):
+            galleries = [
+                save_gallery(scratch / f"{part}.safetensors", names[mask], values[mask], fingerprint)
+                for part, mask in enumerate(masks)
+            ]
+            if index == 0:
+                lowest_threshold(policy, galleries[1], int(masks[1].sum()) // 100)
+            shares[index, :, draw] = [
+                100 * len(dropped(policy, galleries[part])) / masks[part].sum() for part in (0, 1)
+            ]
+    for precision, (caught, false_routes) in zip(rows, shares, strict=True):
+        print(f"{precision}: {100 - caught.mean():.1f}% missed, and {false_routes.mean():.2f}% false routes")
+        print(f"  the draws gave {(100 - caught).round(1)} and {false_routes.round(2)}")
+
+
+def market(folder: Path, model: Path, scratch: Path, draws: int, embeddings: Path | None) -> None:
+    paths = labelled_pictures(folder)
     if not embeddings:
         run("embed", *paths, "-m", model, "-o", embeddings := scratch / "rows.npy")
     rows, fingerprint = np.load(embeddings), json.loads(run("info", model, "--json"))["fingerprint"]
@@ -56,22 +98,16 @@ def market(folder: Path, model: Path, scratch: Path, draws: int, embeddings: Pat
     )
     loose, results = np.array([path.name for path in paths]), []
     for draw in range(draws):
-        chosen = random.Random(draw).sample(sorted(set(people)), FORGOTTEN)
-        enrolled = {person: np.flatnonzero(people == person)[::2] for person in chosen}
-        is_theirs = np.isin(people, chosen)
-        is_scored = is_theirs & ~np.isin(np.arange(len(paths)), np.concatenate(list(enrolled.values())))
         policies = {name: scratch / f"{name}{draw}" for name in ("one-mean", "new")}
-        for name, policy in policies.items():
-            for person, own in enrolled.items():
-                flags = ["--threshold", 0.5, "-m", model, *(["--one-mean"] if name == "one-mean" else [])]
-                run("forget", "add", policy, f"p{person}", *(paths[row] for row in own), *flags)
+        draw_policy(policies["one-mean"], paths, draw, "-m", model, "--one-mean")
+        is_scored, is_others = draw_policy(policies["new"], paths, draw, "-m", model)
         results.append([])
         for policy, sources in ((policies["one-mean"], loose), (policies["new"], loose), (policies["new"], tracked)):
             others, theirs = (
                 save_gallery(scratch / f"{name}.safetensors", sources[mask], rows[mask], fingerprint)
-                for name, mask in (("others", ~is_theirs), ("theirs", is_scored))
+                for name, mask in (("others", is_others), ("theirs", is_scored))
             )
-            lowest_threshold(policy, others, int((~is_theirs).sum()) // 100)
+            lowest_threshold(policy, others, int(is_others.sum()) // 100)
             results[-1].append(100 - 100 * len(dropped(policy, theirs)) / is_scored.sum())
     for name, misses in zip(("one mean", "every picture", "and by track"), np.transpose(results), strict=True):
         print(f"{name}: {misses.mean():.1f}% missed at 1% false routes; the draws gave {misses.round(1)}")
@@ -96,7 +132,7 @@ def pets(folder: Path, model: Path, scratch: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", choices=["pets", "market"])
+    parser.add_argument("data", choices=["pets", "market", "market-int8"], help="the last takes a quantised model")
     parser.add_argument("folder", type=Path, help="Market-1501, or vtest.avi with gt.txt and people.txt")
     parser.add_argument("model", type=Path)
     parser.add_argument("--draws", type=int, default=3, help="of the people to forget")
@@ -107,6 +143,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.data == "pets":
             pets(arguments.folder, arguments.model, Path(scratch))
+        elif arguments.data == "market-int8":
+            precisions(arguments.folder, arguments.model, Path(scratch), arguments.draws)
         else:
             market(arguments.folder, arguments.model, Path(scratch), arguments.draws, arguments.embeddings)
 

@@ -217,6 +217,9 @@ def main() -> int:
             ",".join(map(str, sizes[model][:2])),
         ]
         timed.append(Job(f"{model.stem}, tuned and profiled", [*bench, "--tune", "--profile"], is_quoted=True))
+        in_8_bits = ["--precision", "int8", "--peers", "tensorrt", "--rounds", 5]
+        timed.append(race := comparison(model, sizes[model][:2], output / "int8.png", no_pytorch, *in_8_bits))
+        race.title = f"{model.stem} in 8 bits"
     jobs += [job.run(start + allowed) for job in timed]
 
     write_report(output / "report.md", gpus[0]["name"], jobs, time.monotonic() - start)

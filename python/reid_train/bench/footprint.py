@@ -26,7 +26,9 @@ class Footprint:
 
 def of_engine(engine: str, subject: Subject, device: str, threads: int) -> Footprint:
     options = ["-m", subject.model, "--device", device, "--threads", threads, "--batch", 1, "--seconds", 0, "--json"]
-    [measured] = json.loads(run_engine(engine, "bench", *options, "--precision", subject.precision, *subject.engine_arguments))["batches"]
+    [measured] = json.loads(
+        run_engine(engine, "bench", *options, "--precision", subject.precision, *subject.engine_arguments)
+    )["batches"]
     return Footprint(measured["cold_start_ms"] / 1000, measured["peak_host_bytes"] or 0)
 
 

@@ -69,7 +69,7 @@ def for_onnx_runtime(work: Work) -> Path:
 
 
 def _small_steps(model: Any) -> list[str]:
-    """What `_nodes_to_round` leaves out, in OpenVINO's graph. Rounding a CFD module's statistics ruins the embedding."""
+    """What `_nodes_to_round` leaves out, in OpenVINO's graph. Rounding CFD's statistics ruins the embedding."""
     rounded, names = set[str](), []
     for node in model.get_ordered_ops():
         kind, sources = node.get_type_name(), {value.get_node().get_name() for value in node.input_values()}

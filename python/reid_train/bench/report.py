@@ -33,7 +33,7 @@ def chart(title: str, races: Sequence[Race]) -> bytes:
     """A PNG with a panel for each batch size. Whiskers are quartiles."""
     from matplotlib.figure import Figure  # slow to import, and other commands have no use for it
 
-    figure = Figure(figsize=(max(5.5 * len(races), 8), 3.8), layout="constrained")
+    figure = Figure(figsize=(max(5.5 * len(races), 8), 4.4), layout="constrained")
     figure.suptitle(title, parse_math=False)
     for axes, race in zip(figure.subplots(1, len(races), squeeze=False)[0], races, strict=True):
         for runner in (runner for runner in race.runners if runner.seconds):
@@ -48,7 +48,7 @@ def chart(title: str, races: Sequence[Race]) -> bytes:
             )
             ratio = "" if is_engine else f"  (engine {race.speed_up_over(runner)[1]:.2f}×)"
             axes.bar_label(bar, [f"{middle:,.1f}{ratio}"], padding=3)
-        axes.set(title=f"batch {race.batch}", xlabel="images/s", xlim=(0, 1.4 * axes.get_xlim()[1]))
+        axes.set(title=f"batch {race.batch}", xlabel="images/s", xlim=(0, 1.6 * axes.get_xlim()[1]))
         axes.invert_yaxis()
     image = io.BytesIO()
     figure.savefig(image, format="png", dpi=110)

@@ -103,7 +103,10 @@ def test_peers_are_timed_only_if_they_agree(tool, model, tmp_path, capsys, monke
     monkeypatch.setitem(peers.PEERS, "wrong", peers.Peer("wrong", lambda work: lambda: -work.network(work.images)))
     monkeypatch.setitem(peers.PEERS, "broken", peers.Peer("broken", broken))
     monkeypatch.setitem(peers.PEERS, "absent", peers.Peer("absent", broken, ("no_such_runtime",)))
-    flags = ["--batch", 5, "--json", "--peers", "channels-last,onnxruntime,tensorrt,wrong,broken,absent"]
+    for name, chooses in (("coarse", False), ("as-is", True)):
+        coarse = peers.Peer(name, lambda work: lambda: work.network(work.images).bfloat16(), chooses_precision=chooses)
+        monkeypatch.setitem(peers.PEERS, name, coarse)
+    flags = ["--batch", 5, "--json", "--peers", "channels-last,onnxruntime,tensorrt,wrong,broken,absent,coarse,as-is"]
     assert compare(tool, model, tmp_path / "chart.png", *flags) == 0
     results = json.loads(capsys.readouterr().out)
     assert [
@@ -115,7 +118,10 @@ def test_peers_are_timed_only_if_they_agree(tool, model, tmp_path, capsys, monke
         ("wrong", 0, "it differs from fp32 PyTorch by more than 1.0e-03"),
         ("broken", 0, "RuntimeError: out of memory"),
         ("absent", 0, "no_such_runtime is not installed"),
+        ("coarse", 0, "it differs from fp32 PyTorch by more than 1.0e-03"),
+        ("as-is", 2, None),
     ]
+    assert results["races"][0]["runners"][-1]["distance"] > 1e-3
     assert list(results["footprints"]) == ["reid-engine", "PyTorch eager"]
     assert Image.open(tmp_path / "chart.png").width > 500
 

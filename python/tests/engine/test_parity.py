@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +18,11 @@ from reid_train.images import normalise, read_pixels, unit_range
 from reid_train.reference import embed_files, load_exported
 from reid_train.untrained import untrained_network
 from reid_train.variant import InputFormat, Variant
+from reid_train.vit import VIT_INPUT, Vit, VitShape
+from reid_train.vit_file import export_vit
 
 CPU_BOUND, CUDA_BOUND = 2e-4, 1e-2
+SMALL_INPUT = replace(VIT_INPUT, height=64, width=32)
 VARIANTS = [
     "",
     "--arch cfd-r50",
@@ -56,6 +61,24 @@ def test_full_size_resnet_50(tool, export, figures, device):
     files = sorted(Path(os.environ["REID_TEST_CROPS"]).rglob("*.png")) if "REID_TEST_CROPS" in os.environ else figures
     model = export("--arch", "cfd-r50", "--width", "64", "--size", "384x128")
     assert_parity(tool, model, files if device == "cpu" else [files[0], files[-1]], device)
+
+
+@pytest.mark.parametrize("name", ["AVX-512", "AVX2", "NEON", "portable"])
+def test_each_instruction_set_keeps_the_bound_and_its_bits(tool, export, figures, tmp_path, monkeypatch, name):
+    monkeypatch.setenv("REID_CPU_PATH", name.lower().replace("-", ""))
+    model = export("--arch", "cfd-r50", "--width", "24", "--size", "192x64")
+    flags = ["-m", model, "--device", "cpu"]
+    doctor = subprocess.run([tool.path, "doctor", "--device", "cpu"], capture_output=True, text=True, check=False)
+    if doctor.returncode and name != "portable":
+        assert "this processor runs only" in tool.run("embed", figures[0], *flags, status=2).stderr
+        pytest.skip(f"this processor lacks {name}")
+    assert tool.json("doctor", "--device", "cpu")["system"]["cpu_instructions"] == name
+    assert name in tool.run("bench", *flags, "--batch", 1, "--seconds", 0.01).stdout
+    export_vit(Vit(VitShape(width=128, depth=2, hidden=200, patch=8, stride=8), SMALL_INPUT), vit := tmp_path / "vit")
+    for path in (model, vit):
+        found = tool.embed(path, *figures, "--threads", 1)
+        assert distances(found, embed_files(path, figures)).max() <= CPU_BOUND
+        assert np.array_equal(found, tool.embed(path, *figures, "--threads", 3, "--batch", 1))
 
 
 @pytest.mark.parametrize("flags", VARIANTS)

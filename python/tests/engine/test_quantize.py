@@ -64,7 +64,9 @@ def test_the_file_gains_one_key_and_is_the_same_model_in_float(tool, starter, fi
     path, report = starter
     before, after = metadata_of(STARTER), metadata_of(path)
     assert sorted(json.loads(after.pop("ranges"))["layers"]) == report["int8_layers"] and after == before
-    assert all(tensor.tobytes() == load_file(path)[name].tobytes() for name, tensor in list(load_file(STARTER).items())[::9])
+    assert all(
+        tensor.tobytes() == load_file(path)[name].tobytes() for name, tensor in list(load_file(STARTER).items())[::9]
+    )
     old, new = tool.json("info", STARTER), tool.json("info", path)
     assert (old["int8_layers"], new["int8_layers"]) == (None, report["int8_layers"])
     assert old["fingerprint"] == new["fingerprint"]
@@ -76,7 +78,9 @@ def test_the_report_is_what_embed_gives_for_the_held_out_crops(tool, starter, si
     exact, rounded = tool.embed(path, site, *FLOAT), tool.embed(path, *sorted(site.iterdir())[4::5], *INT8)
     cosines = np.sort((rounded * exact[4::5]).sum(1))
     assert (report["measured_crops"], report["held_out_crops"]) == (80, 20) and 0.95 < cosines[0] < 0.9999
-    assert [report["worst_cosine"], report["median_cosine"]] == pytest.approx([cosines[0], np.median(cosines)], abs=1e-5)
+    assert [report["worst_cosine"], report["median_cosine"]] == pytest.approx(
+        [cosines[0], np.median(cosines)], abs=1e-5
+    )
     others = 1 - np.eye(100)[4::5]
     is_same = (rounded @ exact.T * others).argmax(1) == (exact[4::5] @ exact.T * others).argmax(1)
     assert report["same_neighbour_share"] == is_same.mean() and 0 < report["clipped_share"] < 1e-3
@@ -109,7 +113,9 @@ def test_bad_crops_and_flags_are_refused_and_nothing_is_written(tool, model, sit
     (alike := tmp_path / "alike").mkdir()
     pixels, noise = np.array(Image.open(figures[0])), np.random.default_rng(0)
     for index in range(100):
-        Image.fromarray((pixels + noise.normal(0, 2, pixels.shape)).clip(0, 255).astype("u1")).save(alike / f"{index}.png")
+        Image.fromarray((pixels + noise.normal(0, 2, pixels.shape)).clip(0, 255).astype("u1")).save(
+            alike / f"{index}.png"
+        )
     for arguments, words in [
         (figures, "at least 100 crops, and there are 6"),
         ([alike], f"{alike}: the crops are all alike"),

@@ -20,9 +20,12 @@ const OVERRIDE: &str = "REID_CPU_PATH";
 pub(crate) struct Isa(Kind);
 
 /// Everything that depends on the set. A row has its names in float and in 8 bits, how many times as fast as its float
-/// product that of bytes is, its [`Dots`], the features that its [`Vector`] needs, and those that the dots add.
+/// product that of bytes is, its [`Dots`], and the features that it needs.
 macro_rules! sets {
-    ($(#[cfg($built:meta)] $kind:ident: $float:literal, $integer:literal, $speed:literal, $dots:ty, [$($base:tt),*], [$($added:tt),*];)*) => {
+    ($(
+        #[cfg($built:meta)]
+        $kind:ident: $float:literal, $integer:literal, $speed:literal, $dots:ty, [$($feature:tt),*];
+    )*) => {
         #[derive(Clone, Copy, Debug, PartialEq)]
         enum Kind {
             $(#[cfg($built)] $kind,)*
@@ -33,13 +36,15 @@ macro_rules! sets {
         impl Kind {
             fn is_present(self) -> bool {
                 match self {
-                    $(#[cfg($built)] Self::$kind => true $(&& is_detected!($base))* $(&& is_detected!($added))*,)*
+                    $(#[cfg($built)] Self::$kind => true $(&& is_detected!($feature))*,)*
                 }
             }
 
             fn description(self) -> (&'static str, &'static str, f64, Word, Tile) {
                 match self {
-                    $(#[cfg($built)] Self::$kind => ($float, $integer, $speed, <$dots>::WORD, <$dots as Dots>::Vector::TILE),)*
+                    $(#[cfg($built)] Self::$kind => {
+                        ($float, $integer, $speed, <$dots>::WORD, <$dots as Dots>::Vector::TILE)
+                    })*
                 }
             }
 
@@ -49,8 +54,7 @@ macro_rules! sets {
             unsafe fn run_dots<K: DotsKernel>(self, kernel: K) {
                 match self {
                     $(#[cfg($built)] Self::$kind => {
-                        $(#[target_feature(enable = $base)])*
-                        $(#[target_feature(enable = $added)])*
+                        $(#[target_feature(enable = $feature)])*
                         #[inline(never)]
                         unsafe fn compiled<K: DotsKernel>(kernel: K) {
                             // SAFETY: the caller's promise.
@@ -65,24 +69,25 @@ macro_rules! sets {
     };
 }
 
-// Fastest first. The speeds on x86 were measured, and those on Arm are set below the instructions' peaks.
+// Fastest first. The speeds on x86 are the lowest that were measured, and those on Arm are estimates.
 sets! {
     #[cfg(target_arch = "x86_64")]
-    Avx512Vnni: "AVX-512", "AVX-512 VNNI", 3.5, vector::Avx512Vnni, ["avx2", "fma", "avx512f", "avx512vl", "avx512bw"], ["avx512vnni"];
+    Avx512Vnni: "AVX-512", "AVX-512 VNNI", 3.0, vector::Avx512Vnni,
+        ["avx2", "fma", "avx512f", "avx512vl", "avx512bw", "avx512vnni"];
     #[cfg(target_arch = "x86_64")]
-    Avx512: "AVX-512", "AVX-512", 1.25, vector::Avx512, ["avx2", "fma", "avx512f", "avx512vl", "avx512bw"], [];
+    Avx512: "AVX-512", "AVX-512", 1.25, vector::Avx512, ["avx2", "fma", "avx512f", "avx512vl", "avx512bw"];
     #[cfg(target_arch = "x86_64")]
-    AvxVnni: "AVX2", "AVX-VNNI", 3.5, vector::AvxVnni, ["avx2", "fma"], ["avxvnni"];
+    AvxVnni: "AVX2", "AVX-VNNI", 3.0, vector::AvxVnni, ["avx2", "fma", "avxvnni"];
     #[cfg(target_arch = "x86_64")]
-    Avx2: "AVX2", "AVX2", 1.25, vector::Avx2, ["avx2", "fma"], [];
+    Avx2: "AVX2", "AVX2", 1.25, vector::Avx2, ["avx2", "fma"];
     #[cfg(target_arch = "aarch64")]
-    NeonDot: "NEON", "NEON dot product", 3.0, vector::NeonDot, ["neon"], ["dotprod"];
+    NeonDot: "NEON", "NEON dot product", 3.0, vector::NeonDot, ["neon", "dotprod"];
     #[cfg(target_arch = "aarch64")]
-    Neon: "NEON", "NEON", 0.5, vector::Neon, ["neon"], [];
+    Neon: "NEON", "NEON", 0.5, vector::Neon, ["neon"];
     #[cfg(all())]
-    Portable: "portable", "portable", 0.3, vector::Portable<8>, [], [];
+    Portable: "portable", "portable", 0.3, vector::Portable<8>, [];
     #[cfg(test)]
-    WidePortable: "portable, 16 lanes", "portable, 16 lanes", 0.3, vector::Portable<16>, [], [];
+    WidePortable: "portable, 16 lanes", "portable, 16 lanes", 0.3, vector::Portable<16>, [];
 }
 
 impl Isa {
