@@ -15,10 +15,10 @@ __device__ __forceinline__ void run_integer_cin_conv(const IntegerCinConvArgs& a
     const CinConvArgs& fused = args.fused;
     const ConvArgs& conv = fused.conv;
     const gemm::Rows rows{static_cast<int>(blockIdx.x) * Warps * chain::WARP_ROWS + chain::row_in_block(), conv.rows};
+    ptx::await_inputs();
     Stream stream(ring, conv.weights.packed, conv.weights.slabs);
     const bool is_stored[] = {ModuleRows::is_stored(fused, rows.top), ModuleRows::is_stored(fused, rows.top + 8)};
     const int channels = conv.main.channels, image = conv.pixel_of(rows.top).image;
-    ptx::await_inputs();
 
     int sums[1][Columns / 8][4] = {};
     gemm::Group upcoming = rows.load(conv.main.map + gemm::channel_of(0), channels);

@@ -131,7 +131,9 @@ impl Strip<'_> {
                     prefetch(upcoming);
                     upcoming = upcoming.wrapping_add(LINE);
                 }
-                unrolled!(k in UNROLLED => accumulate(&mut sums, a.add(k), self.a_pitch, weights.add(k * V::TILE.columns())));
+                unrolled!(k in UNROLLED => {
+                    accumulate(&mut sums, a.add(k), self.a_pitch, weights.add(k * V::TILE.columns()))
+                });
                 (a, weights) = (a.add(UNROLLED), weights.add(UNROLLED * V::TILE.columns()));
             }
             for k in 0..depth % UNROLLED {

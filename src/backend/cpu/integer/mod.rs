@@ -14,7 +14,7 @@ use super::cache::L2_BYTES;
 use super::grid::{Grid, LEAST_BLOCK_ROWS};
 use super::isa::{DotsKernel, Isa};
 use super::team;
-use super::vector::{ROWS, Word};
+use super::vector::{MOST_LANES, ROWS, Word};
 use crate::model::graph::{Shape, Window};
 use crate::plan::{Conv, Levels, RoundedConv, Step, Value};
 
@@ -134,6 +134,8 @@ impl IntegerConv {
         assert!(self.windows.iter().zip(maps).all(|(windows, map)| map.len() == windows.map_len));
         assert!(self.residual.is_none_or(|value| residual.len() == super::words_of(value)));
         assert_eq!(output.len(), super::words_of(self.output));
+        let has_bytes = self.residual.iter().chain([&self.output]).any(|value| value.levels.is_some());
+        assert!(!has_bytes || self.output.shape.channels.is_multiple_of(MOST_LANES));
         let (pixels, panels) = (self.output.shape.pixels(), self.panels.len() / self.panel_len);
         // A block's pixels stay in a quarter of L2.
         let pixel_bytes: usize = self.windows.iter().map(|windows| size_of_val(&windows.padding[..])).sum();
