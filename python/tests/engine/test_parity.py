@@ -74,7 +74,8 @@ def test_each_instruction_set_keeps_the_bound_and_its_bits(tool, export, figures
         pytest.skip(f"this processor lacks {name}")
     assert tool.json("doctor", "--device", "cpu")["system"]["cpu_instructions"] == name
     assert name in tool.run("bench", *flags, "--batch", 1, "--seconds", 0.01).stdout
-    export_vit(Vit(VitShape(width=128, depth=2, hidden=200, patch=8, stride=8), SMALL_INPUT), vit := tmp_path / "vit")
+    vit = tmp_path / "vit.safetensors"
+    export_vit(Vit(VitShape(width=128, depth=2, hidden=200, patch=8, stride=8), SMALL_INPUT), vit)
     for path in (model, vit):
         found = tool.embed(path, *figures, "--threads", 1)
         assert distances(found, embed_files(path, figures)).max() <= CPU_BOUND

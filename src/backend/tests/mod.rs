@@ -19,7 +19,8 @@ const FP16_TOLERANCE: f64 = 6e-4;
 /// Whether every back end must give just the reference's value, but for storing it in fp16.
 fn is_exact(step: &Step) -> bool {
     let is_linear = step.conv().is_some_and(|conv| Activation::as_floor(conv.activation.as_ref()).is_some());
-    step.is_integer() && is_linear || matches!(step.operator, Operator::Round | Operator::MaxPool(_))
+    let only_rounds = matches!(step.operator, Operator::Round | Operator::MaxPool(_)) && step.output.levels.is_some();
+    step.is_integer() && is_linear || only_rounds
 }
 
 /// How one image's result differs from the reference, if it does.

@@ -134,8 +134,7 @@ impl IntegerConv {
         assert!(self.windows.iter().zip(maps).all(|(windows, map)| map.len() == windows.map_len));
         assert!(self.residual.is_none_or(|value| residual.len() == super::words_of(value)));
         assert_eq!(output.len(), super::words_of(self.output));
-        let has_bytes = self.residual.iter().chain([&self.output]).any(|value| value.levels.is_some());
-        assert!(!has_bytes || self.output.shape.channels.is_multiple_of(MOST_LANES));
+        assert!(self.output.levels.is_none() || self.output.shape.channels.is_multiple_of(MOST_LANES));
         let (pixels, panels) = (self.output.shape.pixels(), self.panels.len() / self.panel_len);
         // A block's pixels stay in a quarter of L2.
         let pixel_bytes: usize = self.windows.iter().map(|windows| size_of_val(&windows.padding[..])).sum();
@@ -186,7 +185,7 @@ impl IntegerConv {
             floor: self.epilogue.floor,
             upcoming: self.panels[next * self.panel_len..].as_ptr(),
         };
-        // SAFETY: the caller's promise. `Windows::new` made the offsets, and an 8-bit map's channels fill any vector.
+        // SAFETY: the caller's promise. `Windows::new` made the offsets, and an 8-bit output's channels fill any vector.
         unsafe {
             let Some(levels) = output.levels.filter(|_| !self.epilogue.is_only_a_floor()) else {
                 strip.run(self.isa);

@@ -47,7 +47,7 @@ pub(super) struct Strip<'a> {
 impl DotsKernel for &Strip<'_> {
     /// # Safety
     /// Every offset but [`PADDING`] must start a pixel of its map. `output` and `residual` must be valid for the rows and
-    /// columns, which fill whole vectors if they are bytes, and no other thread may use those parts of `output`.
+    /// columns, which fill whole vectors if `output` is bytes, and no other thread may use those parts of `output`.
     #[inline(always)]
     unsafe fn run_with<D: Dots>(self) {
         let depth: usize = self.sources.iter().map(|source| source.taps * source.padding.len()).sum();
@@ -137,8 +137,8 @@ impl Strip<'_> {
                 }),
                 Some(Corner { address, pitch, levels: Some(Levels { step, zero }) }) => {
                     let (step, zero) = (V::splat(step), V::splat(f32::from(zero)));
-                    each!(pitch, |value, _column, at| {
-                        *value = V::load_bytes(address.add(at)).sub(zero).fused_mul_add(step, *value)
+                    each!(pitch, |value, column, at| {
+                        *value = V::load_bytes(address.add(at), columns - column).sub(zero).fused_mul_add(step, *value)
                     })
                 }
             }

@@ -111,11 +111,11 @@ pub(crate) trait Vector: Copy {
     /// The floats nearest to the integers whose bits the lanes hold.
     fn convert_integers(self) -> Self;
 
-    /// A float for each byte.
+    /// A float for each byte, of no more than `channels`.
     ///
     /// # Safety
-    /// As `splat`, and `source` must be valid for `LANES` bytes.
-    unsafe fn load_bytes(source: *const u8) -> Self;
+    /// As `load_up_to`.
+    unsafe fn load_bytes(source: *const u8, channels: usize) -> Self;
 
     /// The lowest byte of each lane's bits.
     ///

@@ -38,7 +38,7 @@ impl Vector for Neon {
     }
 
     #[inline(always)]
-    unsafe fn load_bytes(source: *const u8) -> Self {
+    unsafe fn load_bytes(source: *const u8, _channels: usize) -> Self {
         // SAFETY: the trait's contract.
         unsafe {
             let bytes = vreinterpret_u8_u32(vdup_n_u32(source.cast::<u32>().read_unaligned()));

@@ -90,9 +90,9 @@ impl<const LANES: usize> Vector for Portable<LANES> {
     }
 
     #[inline(always)]
-    unsafe fn load_bytes(source: *const u8) -> Self {
+    unsafe fn load_bytes(source: *const u8, channels: usize) -> Self {
         // SAFETY: the trait's contract.
-        Self(unsafe { source.cast::<[u8; LANES]>().read() }.map(f32::from))
+        Self(from_fn(|i| if i < channels { f32::from(unsafe { *source.add(i) }) } else { 0.0 }))
     }
 
     #[inline(always)]

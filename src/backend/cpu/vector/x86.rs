@@ -65,7 +65,7 @@ impl Vector for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn load_bytes(source: *const u8) -> Self {
+    unsafe fn load_bytes(source: *const u8, _channels: usize) -> Self {
         // SAFETY: the trait's contract.
         Self(unsafe { _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64(source.cast()))) })
     }
@@ -122,9 +122,11 @@ impl Vector for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn load_bytes(source: *const u8) -> Self {
-        // SAFETY: the trait's contract.
-        Self(unsafe { _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(source.cast()))) })
+    unsafe fn load_bytes(source: *const u8, channels: usize) -> Self {
+        // SAFETY: the trait's contract. Bytes outside the mask are not read.
+        Self(unsafe {
+            _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(Self::mask(channels), source.cast())))
+        })
     }
 
     #[inline(always)]
