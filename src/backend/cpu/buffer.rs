@@ -14,7 +14,7 @@ use crate::container::Tensor;
 use crate::error::{Error, Result};
 
 /// Floats in a cache line.
-pub(super) const LINE: usize = 16;
+pub(crate) const LINE: usize = 16;
 
 /// Floats on pages of their own, so that no vector load straddles two lines.
 pub(super) struct AlignedBuffer(MmapMut);

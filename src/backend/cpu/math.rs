@@ -1,5 +1,7 @@
 //! Arithmetic written so that the compiler vectorises it.
 
+use crate::plan::ROUNDER;
+
 /// Unlike `f32::max` this keeps a NaN in `x`, so an overflow reaches the embedding and is reported.
 #[inline(always)]
 pub(super) fn at_least(x: f32, floor: f32) -> f32 {
@@ -35,12 +37,12 @@ impl Math {
     /// 2^x for x in -126..=127, within 3e-7.
     #[inline(always)]
     fn exp2(self, x: f32) -> f32 {
-        // Adding 1.5 * 2^23 leaves the nearest integer in the low bits, and 127 more makes that an exponent.
-        const ROUNDER: f32 = 12_582_912.0 + 127.0;
+        // With the bias of 127, the integer that rounding leaves in the low bits is an exponent.
+        const BIASED: f32 = ROUNDER + 127.0;
         #[expect(clippy::approx_constant, reason = "a fitted term lies near ln 2")]
         const MINIMAX: [f32; 6] = [1.326_474_2e-3, 9.671_518e-3, 5.550_734e-2, 0.240_222_42, 0.693_147, 1.0];
-        let shifted = x + ROUNDER;
-        self.polynomial(MINIMAX, x - (shifted - ROUNDER)) * f32::from_bits(shifted.to_bits() << 23)
+        let shifted = x + BIASED;
+        self.polynomial(MINIMAX, x - (shifted - BIASED)) * f32::from_bits(shifted.to_bits() << 23)
     }
 
     /// log2 of a positive, normal number.

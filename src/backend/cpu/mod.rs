@@ -44,7 +44,8 @@ use std::sync::Mutex;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use self::buffer::{AlignedBuffer, LINE, unless_out_of_memory};
+pub(crate) use self::buffer::LINE;
+use self::buffer::{AlignedBuffer, unless_out_of_memory};
 pub(crate) use self::isa::{Isa, Kernel};
 pub(super) use self::operator::{CpuOperator, float_speed};
 #[cfg(test)]

@@ -1,14 +1,13 @@
 //! The scan's register tiles.
 
 use super::{Best, Share};
-use crate::backend::cpu::{Kernel, Vector, prefetch};
+use crate::backend::cpu::{Kernel, LINE, Vector, prefetch};
 
 /// Every instruction set's tile of queries divides this.
 pub(super) const COMMON_QUERIES: usize = 6;
 /// Rows that stay in L1 while every query passes them.
 const BLOCK_ROWS: usize = 8;
 const TILE_ROWS: usize = 4;
-const LINE: usize = 16;
 
 /// Scans as many of a share's first rows as make whole blocks, and returns how many.
 pub(super) struct Blocks<'a> {
