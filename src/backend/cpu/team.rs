@@ -28,6 +28,7 @@ struct Team {
     round: AtomicUsize,
     /// How many members that work can use.
     wanted: AtomicUsize,
+    /// Includes those that are still waking, which join the step that is under way when they come.
     helpers: AtomicUsize,
 }
 
@@ -55,9 +56,14 @@ impl Team {
         lead();
     }
 
+    /// Returns the new helper's rank.
+    fn enlist(&self) -> usize {
+        1 + self.helpers.fetch_add(1, Ordering::Relaxed)
+    }
+
     /// Returns when the leader has finished.
-    fn help(&self) {
-        let (rank, mut round) = (1 + self.helpers.fetch_add(1, Ordering::Relaxed), 0);
+    fn help(&self, rank: usize) {
+        let mut round = 0;
         while round != DISBANDED {
             round = spin_for(|| Some(self.round.load(Ordering::Acquire)).filter(|&latest| latest != round));
             if rank < self.wanted.load(Ordering::Relaxed)
@@ -87,16 +93,19 @@ impl Team {
 pub(super) fn run_lanes(pool: &ThreadPool, lanes: usize, lead: impl Fn() + Sync) {
     let teams: Vec<Arc<Team>> = (0..lanes).map(|_| Arc::default()).collect();
     let (threads, finished) = (pool.current_num_threads(), AtomicUsize::new(0));
+    let first_places: Vec<_> = teams.iter().cycle().take(threads - lanes).map(|team| (team, team.enlist())).collect();
     let take_part = &|thread: usize| {
         let _count = Finally(|| _ = finished.fetch_add(1, Ordering::Relaxed));
         if let Some(team) = teams.get(thread) {
             team.lead(&lead);
+        } else if let Some((team, rank)) = first_places.get(thread - lanes) {
+            team.help(*rank);
         }
         // Threads that choose at the same moment start from different teams.
         let in_turn = || teams.iter().cycle().skip(thread).take(lanes);
         let at_work = || in_turn().filter(|team| team.round.load(Ordering::Acquire) != DISBANDED);
         while let Some(team) = at_work().min_by_key(|team| team.helpers.load(Ordering::Relaxed)) {
-            team.help();
+            team.help(team.enlist());
         }
     };
     let take_part_flushed = |thread| subnormals::flushed(|| take_part(thread));
@@ -112,7 +121,8 @@ pub(super) fn run_lanes(pool: &ThreadPool, lanes: usize, lead: impl Fn() + Sync)
 pub(crate) fn with_whole_team(pool: &ThreadPool, work: impl FnMut() + Send) {
     let work = Mutex::new(work);
     run_lanes(pool, 1, || {
-        spin_for(|| (size() == pool.current_num_threads()).then_some(()));
+        let all_awake = std::sync::Barrier::new(pool.current_num_threads());
+        for_each(0..pool.current_num_threads(), |_| _ = all_awake.wait());
         work.lock().unwrap()();
     });
 }
@@ -211,6 +221,27 @@ mod tests {
             });
             assert!(runs.into_iter().all(|runs| runs.into_inner() == lanes));
         }
+    }
+
+    #[test]
+    fn the_first_step_is_shared_with_a_helper_that_wakes_late() {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
+        let gate = Arc::new(std::sync::Barrier::new(3));
+        let held = gate.clone();
+        pool.spawn_broadcast(move |_| _ = [held.wait(), held.wait()]);
+        gate.wait();
+        let members = AtomicUsize::new(0);
+        run_lanes(&pool, 1, || {
+            let (planned, all_at_work) = (size(), std::sync::Barrier::new(size()));
+            for_each(0..planned, |task| {
+                if task == 0 {
+                    gate.wait();
+                }
+                all_at_work.wait();
+                members.fetch_add(1, Ordering::Relaxed);
+            });
+        });
+        assert_eq!(members.into_inner(), 2);
     }
 
     #[test]
