@@ -36,8 +36,13 @@ impl Grid {
         let least_blocks = if prefers_bands { threads.div_ceil(panels) } else { threads };
         let blocks = pixels.div_ceil(most_rows).max(least_blocks.min(pixels / LEAST_BLOCK_ROWS));
         let block_rows = pixels.div_ceil(blocks).next_multiple_of(ROWS);
-        let bands = if prefers_bands { threads } else { threads.div_ceil(pixels.div_ceil(block_rows)) };
-        Self { pixels, block_rows, panels, bands: bands.min(panels) }
+        let grid = Self::with_blocks(pixels, block_rows, panels);
+        if prefers_bands { Self { bands: threads.min(panels), ..grid } } else { grid }
+    }
+
+    /// Threads that must share a block each take a band of it, so that each reads one run of weights.
+    pub fn with_blocks(pixels: usize, block_rows: usize, panels: usize) -> Self {
+        Self { pixels, block_rows, panels, bands: team::size().div_ceil(pixels.div_ceil(block_rows)).min(panels) }
     }
 
     /// `work` takes a block's pixels, and must run every panel that it draws.

@@ -9,8 +9,8 @@ use rayon::prelude::*;
 
 use super::activation::{Block, Epilogue};
 use super::buffer::{AlignedBuffer, LINE, SharedOutput, with_scratch};
+use super::grid::{Grid, Panels};
 use super::isa::{Isa, Kernel};
-use super::team::{self, Tasks};
 use super::vector::{CHANNEL_STEP, MOST_LANES, Vector};
 use super::winograd_product::{BLOCK, Layout, Products, place};
 use super::winograd_transform::{self as transform, PATCH, SPAN, TAPS};
@@ -61,8 +61,7 @@ impl WinogradConv {
         assert!(inputs[0].len() == self.from.len() && output.len() == self.from.pixels() * self.bias.len());
         assert!(inputs[1..].iter().all(|residual| residual.len() == output.len()));
         let output = SharedOutput::new(output);
-        team::for_each_block(patches.div_ceil(BLOCK), panels, |block, panels| {
-            let patches = block * BLOCK..patches.min((block + 1) * BLOCK);
+        Grid::with_blocks(patches, BLOCK, panels).for_each(|patches, panels| {
             with_scratch(POINTS * (self.point_len() + BLOCK * self.layout.columns), |scratch| {
                 // SAFETY: the lengths were asserted above, and no other task has these patches and panels.
                 unsafe { Patches { conv: self, inputs, output: &output, patches, panels, scratch }.run(self.isa) };
@@ -131,7 +130,7 @@ struct Patches<'a> {
     inputs: &'a [&'a [f32]],
     output: &'a SharedOutput<'a>,
     patches: Range<usize>,
-    panels: Tasks<'a>,
+    panels: Panels<'a>,
     scratch: &'a mut [f32],
 }
 
