@@ -11,11 +11,13 @@ use crate::plan::table;
 struct GatedAffine<'a>([&'a [f32]; 4]);
 
 impl<'a> GatedAffine<'a> {
+    const ROWS: [usize; 4] = [table::SCALE, table::SHIFT, table::GATE_SCALE, table::GATE_SHIFT];
+
     /// Slicing every row to `len` lets the compiler drop bounds checks and vectorise.
     #[inline(always)]
     fn new(table: &'a [f32], len: usize) -> Self {
-        let row = |row: usize| &table[row * len..][..len];
-        Self([row(table::SCALE), row(table::SHIFT), row(table::GATE_SCALE), row(table::GATE_SHIFT)])
+        let row = |index: usize| &table[Self::ROWS[index] * len..][..len];
+        Self([row(0), row(1), row(2), row(3)])
     }
 
     #[inline(always)]
@@ -25,36 +27,63 @@ impl<'a> GatedAffine<'a> {
     }
 }
 
-/// The coefficients that apply `norm` to factor * x, given the moments of x.
-fn fold_norm(norm: &Norm, domain_row: usize, c: usize, moments: Moments, factor: f32) -> [f32; 4] {
-    let mean = factor * moments.mean;
-    let (scale, shift) = match &norm.statistics {
-        Statistics::Domain(rows) => (rows[domain_row].weight[c], rows[domain_row].bias[c]),
-        Statistics::Folded(Affine { weight, bias }) => (weight[c], bias[c]),
-        Statistics::Instance(Affine { weight, bias }) => {
-            let scale = weight[c] / (factor * factor * moments.variance + NORM_EPSILON).sqrt();
-            (scale, bias[c] - scale * mean)
-        }
+/// Writes the coefficients that apply `norm` to factor * x, given the moments of x.
+fn fold_norm(isa: Isa, norm: &Norm, domain_row: usize, moments: [&[f32]; 2], factors: &[f32], table: &mut [f32]) {
+    let (Affine { weight, bias }, is_instance) = match &norm.statistics {
+        Statistics::Domain(rows) => (&rows[domain_row], false),
+        Statistics::Folded(affine) => (affine, false),
+        Statistics::Instance(affine) => (affine, true),
     };
-    let (offset, gate_weight) = (norm.centre[c] * mean, norm.gate.weight[c]);
-    [scale * factor, scale * offset + shift, gate_weight * factor, gate_weight * offset + norm.gate.bias[c]]
+    isa.vectorise(
+        #[inline(always)]
+        || {
+            let len = factors.len();
+            let [means, variances] = moments.map(|row| &row[..len]);
+            let [weight, bias, centre, gate_weight, gate_bias] =
+                [weight, bias, &norm.centre, &norm.gate.weight, &norm.gate.bias].map(|row| &row[..len]);
+            let [scales, shifts, gate_scales, gate_shifts] = table
+                .get_disjoint_mut(GatedAffine::ROWS.map(|row| row * len..(row + 1) * len))
+                .expect("the table has these rows");
+            for c in 0..len {
+                let (factor, mean) = (factors[c], factors[c] * means[c]);
+                let (mut scale, mut shift) = (weight[c], bias[c]);
+                if is_instance {
+                    scale /= (factor * factor * variances[c] + NORM_EPSILON).sqrt();
+                    shift -= scale * mean;
+                }
+                let offset = centre[c] * mean;
+                (scales[c], shifts[c]) = (scale * factor, scale * offset + shift);
+                (gate_scales[c], gate_shifts[c]) = (gate_weight[c] * factor, gate_weight[c] * offset + gate_bias[c]);
+            }
+        },
+    );
 }
 
-fn set_column(table: &mut [f32], pitch: usize, first_row: usize, c: usize, column: &[f32]) {
-    column.iter().enumerate().for_each(|(row, &value)| table[(first_row + row) * pitch + c] = value);
+/// A row of means, and then one of variances.
+fn write_moments(moments: &[Moments], rows: &mut [f32]) {
+    let (means, variances) = rows.split_at_mut(moments.len());
+    for ((mean, variance), moments) in means.iter_mut().zip(variances).zip(moments) {
+        (*mean, *variance) = (moments.mean, moments.variance);
+    }
 }
 
 pub(super) fn csbn(isa: Isa, norm: &Norm, domain_row: usize, input: &[f32], output: &mut [f32]) {
     let channels = norm.centre.len();
-    let before = measure_as_it_is(isa, input, channels);
-    for (c, &moments) in before.iter().enumerate() {
-        set_column(output, channels, table::SCALE, c, &fold_norm(norm, domain_row, c, moments, 1.0));
-        set_column(output, channels, table::INPUT_MEAN, c, &[moments.mean, moments.variance]);
-    }
+    let (coefficients, before) = output.split_at_mut(table::INPUT_MEAN * channels);
+    write_moments(&measure_as_it_is(isa, input, channels), before);
+    let (means, variances) = before.split_at(channels);
+    fold_norm(isa, norm, domain_row, [means, variances], &vec![1.0; channels], coefficients);
 
-    let folded = GatedAffine::new(output, channels);
-    let pivots: Vec<_> =
-        before.iter().enumerate().map(|(c, moments)| folded.apply(Math::PLAIN, c, moments.mean)).collect();
+    let mut pivots = means.to_vec();
+    isa.with_math(
+        #[inline(always)]
+        |math| {
+            let folded = GatedAffine::new(output, pivots.len());
+            for (c, pivot) in pivots.iter_mut().enumerate() {
+                *pivot = folded.apply(math, c, *pivot);
+            }
+        },
+    );
     let after = measure(
         isa,
         input,
@@ -66,9 +95,7 @@ pub(super) fn csbn(isa: Isa, norm: &Norm, domain_row: usize, input: &[f32], outp
             move |c, x| folded.apply(math, c, x)
         },
     );
-    for (c, moments) in after.iter().enumerate() {
-        set_column(output, channels, table::OUTPUT_MEAN, c, &[moments.mean, moments.variance]);
-    }
+    write_moments(&after, &mut output[table::OUTPUT_MEAN * channels..]);
 }
 
 /// With a = SE1(m(T)) and b = SE2(a * m(T)), CIN's input is a(1 - b) * T, and a * b * T goes round it.
@@ -81,11 +108,9 @@ pub(super) fn split(isa: Isa, excitations: &[Excitation], cin: &Norm, moments: &
         Some(second) => excite(isa, second, &a.iter().zip(mean).map(|(a, mean)| a * mean).collect::<Vec<_>>()),
         None => vec![0.0; channels],
     };
-    for c in 0..channels {
-        let folded = fold_norm(cin, 0, c, Moments { mean: mean[c], variance: variance[c] }, a[c] * (1.0 - b[c]));
-        set_column(output, channels, table::SCALE, c, &folded);
-        output[table::BYPASS * channels + c] = a[c] * b[c];
-    }
+    let factors: Vec<_> = a.iter().zip(&b).map(|(a, b)| a * (1.0 - b)).collect();
+    fold_norm(isa, cin, 0, [mean, variance], &factors, output);
+    output[table::BYPASS * channels..].iter_mut().zip(a.iter().zip(&b)).for_each(|(bypass, (a, b))| *bypass = a * b);
 }
 
 pub(super) fn cin(isa: Isa, input: &[f32], moments: &[f32], split: &[f32], output: &mut [f32]) {

@@ -45,11 +45,22 @@ pub(super) fn means(isa: Isa, input: &[f32], channels: usize) -> Vec<f32> {
             },
         );
     });
-    let mut totals = vec![0.0; channels];
-    for partial in partials.chunks(channels) {
-        totals.iter_mut().zip(partial).for_each(|(total, &part)| *total += f64::from(part));
-    }
-    totals.into_iter().map(|total| (total / (input.len() / channels) as f64) as f32).collect()
+    mean_of_rows(isa, &partials, channels, input.len() / channels).into_iter().map(|mean| mean as f32).collect()
+}
+
+/// Each column's total, divided by the count of the values that went into it.
+fn mean_of_rows(isa: Isa, partials: &[f32], columns: usize, count: usize) -> Vec<f64> {
+    let mut totals = vec![0.0; columns];
+    isa.vectorise(
+        #[inline(always)]
+        || {
+            for partial in partials.chunks(columns) {
+                totals.iter_mut().zip(partial).for_each(|(total, &part)| *total += f64::from(part));
+            }
+            totals.iter_mut().for_each(|total| *total /= count as f64);
+        },
+    );
+    totals
 }
 
 pub(super) fn measure_as_it_is(isa: Isa, input: &[f32], channels: usize) -> Vec<Moments> {
@@ -84,15 +95,12 @@ pub(super) fn measure<T: Fn(usize, f32) -> f32>(
             |math| add_deviations(pixels, pivots, partial, make_transform(math, pivots.len())),
         );
     });
-    let mut totals = vec![0.0; 2 * channels];
-    for partial in partials.chunks(2 * channels) {
-        totals.iter_mut().zip(partial).for_each(|(total, &part)| *total += f64::from(part));
-    }
-    let moments = |c: usize| {
-        let (offset, spread) = (totals[c] / pixels as f64, totals[channels + c] / pixels as f64);
-        Moments { mean: pivots[c] + offset as f32, variance: at_least((spread - offset * offset) as f32, 0.0) }
+    let means = mean_of_rows(isa, &partials, 2 * channels, pixels);
+    let moments = |((pivot, &offset), spread): ((&f32, &f64), &f64)| Moments {
+        mean: pivot + offset as f32,
+        variance: at_least((spread - offset * offset) as f32, 0.0),
     };
-    (0..channels).map(moments).collect()
+    pivots.iter().zip(&means).zip(&means[channels..]).map(moments).collect()
 }
 
 /// `partial` is each channel's sum, then each channel's sum of squares.
@@ -139,12 +147,16 @@ pub(super) fn excite(isa: Isa, excitation: &Excitation, means: &[f32]) -> Vec<f3
         );
     });
     let mut logits = expand.bias.clone();
-    for share in shares.chunks(channels) {
-        logits.iter_mut().zip(share).for_each(|(logit, part)| *logit += part);
-    }
-    if excitation.is_hard {
-        logits.into_iter().map(hard_sigmoid).collect()
-    } else {
-        logits.into_iter().map(|logit| Math::PLAIN.sigmoid(logit)).collect()
-    }
+    isa.with_math(
+        #[inline(always)]
+        |math| {
+            for share in shares.chunks(channels) {
+                logits.iter_mut().zip(share).for_each(|(logit, part)| *logit += part);
+            }
+            for logit in &mut logits {
+                *logit = if excitation.is_hard { hard_sigmoid(*logit) } else { math.sigmoid(*logit) };
+            }
+        },
+    );
+    logits
 }
