@@ -104,7 +104,7 @@ impl Part<'_> {
 
 /// Each stage takes every row, so that the rows' long chains overlap.
 #[inline(always)]
-fn softmax(math: Math, scores: &mut [f32], tokens: usize) {
+pub(super) fn softmax(math: Math, scores: &mut [f32], tokens: usize) {
     let (len, mut highest) = (tokens.next_multiple_of(MOST_LANES), [0.0; QUERIES]);
     for row in scores.chunks_exact_mut(ROW_PITCH) {
         row[tokens..len].fill(f32::NEG_INFINITY);

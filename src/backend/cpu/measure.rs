@@ -4,14 +4,15 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::CpuBackend;
+use super::operator::name_of;
 use crate::backend::measure::{Measure, Peak, StepInfo};
 use crate::error::Result;
 
 impl CpuBackend {
-    fn time_steps(&self, steps: Range<usize>, batch: usize) -> Result<Duration> {
+    fn time_groups(&self, groups: Range<usize>, batch: usize) -> Result<Duration> {
         let start = Instant::now();
         self.for_each_image(0..batch, |_, memory| {
-            steps.clone().for_each(|step| self.network.run_step(step, memory, 0))
+            self.network.groups[groups.clone()].iter().for_each(|group| self.network.run_group(group, memory, 0))
         })?;
         Ok(start.elapsed())
     }
@@ -20,15 +21,16 @@ impl CpuBackend {
 impl Measure for CpuBackend {
     fn steps(&self) -> Vec<StepInfo> {
         let plan = &self.network.plan;
-        let info =
-            |index: usize| StepInfo::new(plan, index..index + 1, plan.steps[index].operator.name(), size_of::<f32>());
-        (0..plan.steps.len()).map(info).collect()
+        let info = |group: &Range<usize>| {
+            StepInfo::new(plan, group.clone(), name_of(&plan.steps[group.clone()]), size_of::<f32>())
+        };
+        self.network.groups.iter().map(info).collect()
     }
 
     fn time_step(&mut self, step: usize, batch: usize) -> Result<Duration> {
         // Wakes the threads, as the step before would have.
         self.for_each_image(0..1, |_, _| ())?;
-        self.time_steps(step..step + 1, batch)
+        self.time_groups(step..step + 1, batch)
     }
 
     fn peak(&mut self) -> Result<Peak> {
@@ -36,6 +38,6 @@ impl Measure for CpuBackend {
     }
 
     fn time_network(&mut self, batch: usize) -> Result<Duration> {
-        self.time_steps(0..self.network.plan.steps.len(), batch)
+        self.time_groups(0..self.network.groups.len(), batch)
     }
 }

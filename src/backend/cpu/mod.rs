@@ -8,6 +8,7 @@ mod attention;
 mod buffer;
 mod cache;
 mod cfd;
+mod class_attention;
 mod concat;
 mod conv;
 mod depthwise;
@@ -39,6 +40,7 @@ mod winograd_product;
 mod winograd_transform;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Mutex;
 
 use rayon::prelude::*;
@@ -69,8 +71,14 @@ struct Network {
     plan: Plan,
     input: InputSpec,
     arena: Arena,
-    /// By the step that owns the weights.
-    operators: BTreeMap<usize, CpuOperator>,
+    groups: Vec<Range<usize>>,
+    /// By [`operator_key`].
+    operators: BTreeMap<(usize, usize), CpuOperator>,
+}
+
+/// Groups that repeat the same steps share an operator, and so its weights.
+fn operator_key(plan: &Plan, group: &Range<usize>) -> (usize, usize) {
+    (plan.owner_of_weights(group.start), group.len())
 }
 
 /// How many floats one image's share of a value takes.
@@ -83,11 +91,13 @@ impl CpuBackend {
         let pool =
             ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("reid-cpu-{index}")).build();
         let pool = pool.map_err(|cause| Error::Device(format!("cannot start {threads} threads: {cause}")))?;
-        let owners = plan.owners_of_weights();
-        let pack = || owners.into_par_iter().map(|owner| (owner, CpuOperator::new(&plan.steps[owner], isa))).collect();
+        let groups = operator::groups_of(&plan);
+        let owners: BTreeMap<_, _> =
+            groups.iter().rev().map(|group| (operator_key(&plan, group), &plan.steps[group.clone()])).collect();
+        let pack = || owners.into_par_iter().map(|(key, steps)| (key, CpuOperator::for_group(steps, isa))).collect();
         let operators = unless_out_of_memory(|| pool.install(pack))?;
-        let arena = Arena::new(&plan, |value| words_of(value).next_multiple_of(LINE));
-        let network = Network { isa, plan, input: input.clone(), arena, operators };
+        let arena = Arena::grouped(&plan, groups.iter().cloned(), &[], |value| words_of(value).next_multiple_of(LINE));
+        let network = Network { isa, plan, input: input.clone(), arena, groups, operators };
         Ok(Self { pool, network, idle_memory: Mutex::default(), results: Default::default() })
     }
 
@@ -133,30 +143,29 @@ impl Backend for CpuBackend {
 }
 
 impl Network {
-    fn place(&self, value: Value) -> std::ops::Range<usize> {
+    fn place(&self, value: Value) -> Range<usize> {
         self.arena.offset(value)..self.arena.offset(value) + words_of(value)
     }
 
     fn run(&self, job: &Job, memory: &mut [f32], result: &mut [f32]) {
         input::fill(self.isa, &self.input, &job.crop, &mut memory[self.place(self.plan.image)]);
-        for step in 0..self.plan.steps.len() {
-            self.run_step(step, memory, job.domain_row);
+        for group in &self.groups {
+            self.run_group(group, memory, job.domain_row);
         }
         let values = self.plan.outputs.iter().flat_map(|&output| &memory[self.place(output)]);
         result.iter_mut().zip(values).for_each(|(result, &value)| *result = value);
     }
 
-    fn run_step(&self, index: usize, memory: &mut [f32], domain_row: usize) {
-        let step = &self.plan.steps[index];
-        let written = self.place(step.output);
+    fn run_group(&self, group: &Range<usize>, memory: &mut [f32], domain_row: usize) {
+        let written = self.place(self.plan.steps[group.end - 1].output);
         let (before, rest) = memory.split_at_mut(written.start);
         let (output, after) = rest.split_at_mut(written.len());
         let read = |&value: &Value| match self.place(value) {
             place if place.start < written.start => &before[place],
             place => &after[place.start - written.end..place.end - written.end],
         };
-        self.operators[&self.plan.owner_of_weights(index)].run(
-            &step.inputs.iter().map(read).collect::<Vec<_>>(),
+        self.operators[&operator_key(&self.plan, group)].run(
+            &self.plan.steps[group.start].inputs.iter().map(read).collect::<Vec<_>>(),
             output,
             domain_row,
         );

@@ -1,6 +1,9 @@
 //! Binds each kind of step to its CPU code.
 
+use std::ops::Range;
+
 use super::buffer::with_scratch;
+use super::class_attention::ClassAttention;
 use super::conv::PackedConv;
 use super::direct::DirectConv;
 use super::integer::IntegerConv;
@@ -8,11 +11,11 @@ use super::isa::Isa;
 use super::lora::{self, Lora};
 use super::winograd::WinogradConv;
 use super::{attention, cfd, concat, depthwise, head, integer, max_pool, non_local, rescale, spatial_mask, tokens};
-use crate::plan::{Operator, Step, Value};
+use crate::plan::{Operator, Plan, Step, Value};
 
 type Run = dyn Fn(&[&[f32]], &mut [f32], usize) + Send + Sync;
 
-/// A step that is ready to run on one image.
+/// A step, or a group of steps, that is ready to run on one image.
 pub(crate) struct CpuOperator(Box<Run>);
 
 /// About how many times as fast as a plain matrix product a float step runs.
@@ -20,7 +23,26 @@ pub(crate) fn float_speed(step: &Step) -> f64 {
     if step.conv().is_some_and(|conv| WinogradConv::suits(conv, step.inputs[0].shape)) { 2.3 } else { 1.0 }
 }
 
+/// The steps that run as one operator, in order.
+pub(super) fn groups_of(plan: &Plan) -> Vec<Range<usize>> {
+    let group_from = |first: usize| {
+        (first < plan.steps.len()).then(|| first..first + 1 + usize::from(ClassAttention::suits(plan, first)))
+    };
+    std::iter::successors(group_from(0), |group| group_from(group.end)).collect()
+}
+
+pub(super) fn name_of(group: &[Step]) -> &'static str {
+    if let [step] = group { step.operator.name() } else { "class_attention" }
+}
+
 impl CpuOperator {
+    /// It takes the first step's inputs, and writes the last step's output.
+    pub(super) fn for_group(group: &[Step], isa: Isa) -> Self {
+        let [linear, attention] = group else { return Self::new(&group[0], isa) };
+        let fused = ClassAttention::new(isa, linear, attention);
+        Self(Box::new(move |inputs, output, _| fused.run(inputs[0], output)))
+    }
+
     pub fn new(step: &Step, isa: Isa) -> Self {
         let (from, to) = (step.inputs[0].shape, step.output.shape);
         let shapes: Vec<_> = step.inputs.iter().map(|input| input.shape).collect();
