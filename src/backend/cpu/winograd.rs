@@ -80,13 +80,10 @@ impl WinogradConv {
     fn pixels_of<const SIDE: usize, const COUNT: usize>(&self, patch: usize, margin: usize) -> [Option<usize>; COUNT] {
         let patches_across = self.from.width.div_ceil(PATCH);
         let (top, left) = (patch / patches_across * PATCH, patch % patches_across * PATCH);
-        let mut pixels = [None; COUNT];
-        for (i, pixel) in pixels.iter_mut().enumerate() {
+        std::array::from_fn(|i| {
             let (y, x) = ((top + i / SIDE).wrapping_sub(margin), (left + i % SIDE).wrapping_sub(margin));
-            *pixel = (y < self.from.height && x < self.from.width)
-                .then_some(y.wrapping_mul(self.from.width).wrapping_add(x));
-        }
-        pixels
+            (y < self.from.height && x < self.from.width).then(|| y * self.from.width + x)
+        })
     }
 
     /// Fills `points` as `[point][place]`.
@@ -98,10 +95,9 @@ impl WinogradConv {
         let (channels, point_len) = (self.from.channels, self.point_len());
         assert!(points.len() == POINTS * point_len);
         for (row, patch) in (0..BLOCK).zip(patches) {
-            let mut pixels = [self.padding.as_ptr(); POINTS];
-            for (start, pixel) in pixels.iter_mut().zip(self.pixels_of::<SPAN, POINTS>(patch, 1)) {
-                *start = pixel.map_or(*start, |pixel| input[pixel * channels..][..channels].as_ptr());
-            }
+            let pixels: [_; POINTS] = self
+                .pixels_of::<SPAN, POINTS>(patch, 1)
+                .map(|pixel| pixel.map_or(&self.padding[..], |pixel| &input[pixel * channels..][..channels]).as_ptr());
             for channel in (0..channels).step_by(V::LANES) {
                 let target = points[place(row, channel)..].as_mut_ptr();
                 transform::input(
