@@ -46,11 +46,9 @@ fn fold_norm(isa: Isa, norm: &Norm, domain_row: usize, moments: [&[f32]; 2], fac
                 .expect("the table has these rows");
             for c in 0..len {
                 let (factor, mean) = (factors[c], factors[c] * means[c]);
-                let (mut scale, mut shift) = (weight[c], bias[c]);
-                if is_instance {
-                    scale /= (factor * factor * variances[c] + NORM_EPSILON).sqrt();
-                    shift -= scale * mean;
-                }
+                let scaled = Moments { mean, variance: factor * factor * variances[c] };
+                let (scale, shift) =
+                    if is_instance { scaled.line(weight[c], bias[c], NORM_EPSILON) } else { (weight[c], bias[c]) };
                 let offset = centre[c] * mean;
                 (scales[c], shifts[c]) = (scale * factor, scale * offset + shift);
                 (gate_scales[c], gate_shifts[c]) = (gate_weight[c] * factor, gate_weight[c] * offset + gate_bias[c]);

@@ -7,7 +7,7 @@ use super::attention::softmax;
 use super::buffer::AlignedBuffer;
 use super::gemm::ROW_PITCH;
 use super::isa::Isa;
-use super::math::{Math, dot};
+use super::math::{Math, add_products, add_weighted_rows};
 use super::team;
 use crate::model::graph::Window;
 use crate::plan::{Operator, Plan, Step};
@@ -68,36 +68,20 @@ impl ClassAttention {
         add_products(to_query, &tokens[..channels], &mut query);
         query.iter_mut().for_each(|value| *value /= (size as f32).sqrt());
         // The keys' bias adds the same to every score, which softmax ignores.
-        let mut scores = [0.0; ROW_PITCH];
-        add_products(tokens, &weighted_sum(math, to_key, &query), &mut scores);
-        let count = tokens.len() / channels;
-        softmax(math, &mut scores, count);
+        let (mut wanted, mut scores) = (vec![0.0; channels], [0.0; ROW_PITCH]);
+        add_weighted_rows(math, to_key, &query, &mut wanted);
+        add_products(tokens, &wanted, &mut scores);
+        softmax(math, &mut scores, tokens.len() / channels);
+        let mut mean = vec![0.0; channels];
+        add_weighted_rows(math, tokens, &scores, &mut mean);
         output.copy_from_slice(value_bias);
-        add_products(to_value, &weighted_sum(math, tokens, &scores[..count]), output);
+        add_products(to_value, &mean, output);
     }
-}
-
-/// Adds each row's product with `vector` to its sum.
-#[inline(always)]
-fn add_products(rows: &[f32], vector: &[f32], sums: &mut [f32]) {
-    for (sum, row) in sums.iter_mut().zip(rows.chunks_exact(vector.len())) {
-        *sum += dot(row, vector);
-    }
-}
-
-#[inline(always)]
-fn weighted_sum(math: Math, rows: &[f32], factors: &[f32]) -> Vec<f32> {
-    let mut sums = vec![0.0; rows.len() / factors.len()];
-    for (row, &factor) in rows.chunks_exact(sums.len()).zip(factors) {
-        for (sum, &value) in sums.iter_mut().zip(row) {
-            *sum = math.mul_add(value, factor, *sum);
-        }
-    }
-    sums
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::math::dot;
     use super::super::{CpuOperator, with_whole_team};
     use super::*;
     use crate::engine::Device;

@@ -16,7 +16,7 @@ pub(super) struct Math {
 }
 
 impl Math {
-    /// For the few values outside kernels.
+    /// Rounds each product, as plain arithmetic does, on any instruction set.
     pub const PLAIN: Self = Self { has_fused_products: false };
 
     #[inline(always)]
@@ -121,6 +121,24 @@ pub(super) fn dot(a: &[f32], b: &[f32]) -> f32 {
         }
     }
     lanes.iter().sum()
+}
+
+/// Adds each row's product with `vector` to its sum.
+#[inline(always)]
+pub(super) fn add_products(rows: &[f32], vector: &[f32], sums: &mut [f32]) {
+    for (sum, row) in sums.iter_mut().zip(rows.chunks_exact(vector.len())) {
+        *sum += dot(row, vector);
+    }
+}
+
+/// Adds each row, times its factor, to `sums`.
+#[inline(always)]
+pub(super) fn add_weighted_rows(math: Math, rows: &[f32], factors: &[f32], sums: &mut [f32]) {
+    for (row, &factor) in rows.chunks_exact(sums.len()).zip(factors) {
+        for (sum, &value) in sums.iter_mut().zip(row) {
+            *sum = math.mul_add(value, factor, *sum);
+        }
+    }
 }
 
 #[cfg(test)]

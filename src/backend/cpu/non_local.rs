@@ -1,6 +1,7 @@
 //! A non-local block's two products. A pixel of the input is θ, then φ, then g.
 
 use super::isa::Isa;
+use super::math::{Math, add_weighted_rows};
 use super::rewrite::for_each_pixel;
 use super::team;
 use super::vector::CHANNEL_STEP;
@@ -35,9 +36,7 @@ pub(super) fn spread(isa: Isa, width: usize, input: &[f32], gram: &[f32], output
         #[inline(always)]
         |_, offset, pixel| {
             pixel.fill(0.0);
-            for (row, &theta) in gram.chunks_exact(width).zip(&input[3 * offset..]) {
-                add_scaled(pixel, theta, row);
-            }
+            add_weighted_rows(Math::PLAIN, gram, &input[3 * offset..], pixel);
         },
     );
 }

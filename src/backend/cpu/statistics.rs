@@ -2,7 +2,7 @@
 
 use super::activation;
 use super::isa::Isa;
-use super::math::{Math, at_least, dot, hard_sigmoid};
+use super::math::{Math, add_products, add_weighted_rows, at_least, hard_sigmoid};
 use super::rewrite::long_row;
 use super::team;
 use crate::model::graph::Excitation;
@@ -23,6 +23,7 @@ impl Moments {
     }
 
     /// The scale and shift that standardise a value, and then apply `weight` and `bias`.
+    #[inline(always)]
     pub fn line(self, weight: f32, bias: f32, epsilon: f32) -> (f32, f32) {
         let scale = weight / (self.variance + epsilon).sqrt();
         (scale, bias - scale * self.mean)
@@ -125,11 +126,7 @@ pub(super) fn excite(isa: Isa, excitation: &Excitation, means: &[f32]) -> Vec<f3
     team::for_each(hidden.chunks_mut(UNITS).zip(squeeze.weight.chunks(UNITS * channels)), |(units, rows)| {
         isa.vectorise(
             #[inline(always)]
-            || {
-                for (unit, row) in units.iter_mut().zip(rows.chunks(channels)) {
-                    *unit += dot(row, means);
-                }
-            },
+            || add_products(rows, means, units),
         );
     });
     activation::apply(isa, &excitation.activation, &mut hidden);
@@ -139,11 +136,7 @@ pub(super) fn excite(isa: Isa, excitation: &Excitation, means: &[f32]) -> Vec<f3
     team::for_each(shares.chunks_mut(channels).zip(tasks), |(share, (units, rows))| {
         isa.vectorise(
             #[inline(always)]
-            || {
-                for (unit, row) in units.iter().zip(rows.chunks(channels)) {
-                    share.iter_mut().zip(row).for_each(|(logit, weight)| *logit += weight * unit);
-                }
-            },
+            || add_weighted_rows(Math::PLAIN, rows, units, share),
         );
     });
     let mut logits = expand.bias.clone();
